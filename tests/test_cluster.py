@@ -8,7 +8,8 @@ ray = pytest.importorskip("ray", reason="needs the ray extra")
 import psutil  # noqa: E402
 import tiny_models  # noqa: E402
 
-from judgeflip_utils import audit  # noqa: E402
+from judgeflip_utils import InputError, audit  # noqa: E402
+from judgeflip_utils.judges.local import cluster  # noqa: E402
 from judgeflip_utils.running.store import Store  # noqa: E402
 
 
@@ -25,9 +26,13 @@ def test_two_workers_give_the_same_verdicts_though_one_is_killed(monkeypatch):
         put(*arguments)
 
     monkeypatch.setattr(Store, "put", kill_a_worker_at_the_first_verdict)
-    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
-    ray.init(address="local", num_cpus=2, include_dashboard=False, _node_ip_address="127.0.0.1")
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
     try:
+        cluster.connect()
+        started = [" ".join(process.cmdline()) for process in psutil.Process().children(recursive=True)]
+        assert any("raylet" in command for command in started)
+        assert not any("dashboard/dashboard.py" in command for command in started)  # It asks cloud metadata addresses.
+        assert [node["NodeManagerAddress"] for node in ray.nodes()] == ["127.0.0.1"]
         spread = audit(judge, "practice", "run", workers=2, **options)
     finally:
         ray.shutdown()
@@ -35,3 +40,27 @@ def test_two_workers_give_the_same_verdicts_though_one_is_killed(monkeypatch):
     assert list(spread.verdicts["unsafe"]) == list(alone.verdicts["unsafe"])
     assert list(spread.verdicts["score"]) == pytest.approx(list(alone.verdicts["score"]), abs=1e-4)
     assert audit(judge, "practice", "run", **options).info["judges"][0]["calls"] == 0
+
+
+@pytest.mark.parametrize(
+    ("nodes", "workers", "each"),
+    [
+        ([{"CPU": 8}, {"CPU": 8}], 1, {"num_cpus": 8}),
+        ([{"CPU": 8}, {"CPU": 8}], 3, {"num_cpus": 4}),
+        ([{"CPU": 2}, {"CPU": 16}], 2, {"num_cpus": 8}),
+        ([{"CPU": 8}, {"CPU": 8, "GPU": 2}], 2, {"num_gpus": 1}),
+    ],
+)
+def test_a_worker_fits_one_node(nodes, workers, each):
+    assert cluster.worker_resources(nodes, workers, "auto") == each
+    with pytest.raises(InputError, match="99 workers need"):
+        cluster.worker_resources(nodes, 99, "auto")
+
+
+@pytest.mark.parametrize(("named", "joined"), [("", "local"), ("127.0.0.1:1", "127.0.0.1:1")])
+def test_a_cluster_is_joined_only_when_it_is_named(monkeypatch, named, joined):
+    addresses = []
+    monkeypatch.setenv("RAY_ADDRESS", named)
+    monkeypatch.setattr(ray, "init", lambda address, **_: addresses.append(address))
+    cluster.connect()
+    assert addresses == [joined]

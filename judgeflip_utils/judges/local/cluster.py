@@ -4,30 +4,54 @@ import os
 import pickle
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import Any
+from unittest.mock import patch
 
 from judgeflip_utils.errors import InputError, require
 from judgeflip_utils.judges.base import Deliver, Item, Verdict
-
-if TYPE_CHECKING:
-    from judgeflip_utils.judges.local.judge import LocalJudge
 
 # Large enough that most forms of a request share a task, and small enough that a lost worker costs little.
 _MOST_ITEMS_PER_TASK = 256
 _TASKS_PER_WORKER = 4
 
 
-def judge_on_cluster(judge: "LocalJudge", items: Sequence[Item], deliver: Deliver) -> None:
-    """Joins the cluster in RAY_ADDRESS, or starts one on this machine."""
+def connect() -> Any:
+    """Ray, joined to the cluster in RAY_ADDRESS or else to a new one that talks to nothing but this machine."""
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     require("ray.data", "ray")
     ray = require("ray", "ray")
-    if not ray.is_initialized():
-        ray.init(include_dashboard=False, logging_level="error")
-    workers, resources = judge.settings.workers, ray.cluster_resources()
-    kind = "GPU" if resources.get("GPU") and judge.settings.device != "cpu" else "CPU"
-    if workers > (available := int(resources.get(kind, 0))):
-        raise InputError(f"{workers} workers need one {kind} each, and the Ray cluster has {available}.")
+    if ray.is_initialized():
+        return ray
+    if address := os.environ.get("RAY_ADDRESS"):
+        ray.init(address, logging_level="error")
+        return ray
+    # Ray's API server asks the clouds' metadata addresses where it is, even with the dashboard and usage statistics
+    # off, and no setting stops it. Workers do not need it. Looking for TPUs would ask such an address too.
+    with (
+        patch("ray._private.node.Node.start_api_server"),
+        patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
+        patch.dict(os.environ, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"),  # On any system, this means loopback alone.
+    ):
+        ray.init("local", include_dashboard=False, resources={"TPU": 0}, logging_level="error")
+    return ray
+
+
+def worker_resources(nodes: Sequence[dict[str, float]], workers: int, device: str) -> dict[str, int]:
+    """One GPU for each worker, or else the most CPUs with which they all fit. A worker cannot span two nodes."""
+    kind = "GPU" if device != "cpu" and any(node.get("GPU") for node in nodes) else "CPU"
+    sizes = [int(node.get(kind, 0)) for node in nodes]
+    if workers > sum(sizes):
+        raise InputError(f"{workers} workers need one {kind} each, and the Ray cluster has {sum(sizes)}.")
+    if kind == "GPU":
+        return {"num_gpus": 1}
+    return {"num_cpus": max(each for each in range(1, max(sizes) + 1) if sum(n // each for n in sizes) >= workers)}
+
+
+def judge_on_cluster(judge: Any, items: Sequence[Item], deliver: Deliver) -> None:
+    """`judge` is a LocalJudge, which each worker builds anew from its settings."""
+    ray, workers = connect(), judge.settings.workers
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    resources = worker_resources(nodes, workers, judge.settings.device)
     context = ray.data.DataContext.get_current()
     context.enable_progress_bars = context.print_on_execution_start = False
 
@@ -40,7 +64,7 @@ def judge_on_cluster(judge: "LocalJudge", items: Sequence[Item], deliver: Delive
         _Worker,
         fn_constructor_args=[partial(type(judge), judge.name, judge.settings.model_copy(update=pinned), judge.format)],
         compute=ray.data.ActorPoolStrategy(size=workers, max_tasks_in_flight_per_actor=1),
-        **({"num_gpus": 1} if kind == "GPU" else {"num_cpus": max(1, int(resources["CPU"]) // workers)}),
+        **resources,
     )
     for batch in results.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
         for payload in batch["verdicts"].to_pylist():
@@ -53,9 +77,9 @@ def judge_on_cluster(judge: "LocalJudge", items: Sequence[Item], deliver: Delive
 class _Worker:
     """Holds one model. If its process dies, Ray starts another and gives it the task that was lost."""
 
-    def __init__(self, load: Callable[[], "LocalJudge"]) -> None:
+    def __init__(self, load: Callable[[], Any]) -> None:
         self.load = load
-        self.judge: LocalJudge | None = None
+        self.judge: Any = None
 
     def __call__(self, task: dict[str, bytes]) -> dict[str, bytes]:
         indices, items = zip(*pickle.loads(task["items"]), strict=True)
