@@ -10,10 +10,11 @@ import pydantic
 
 from judgeflip_utils.errors import InputError, unknown, validated
 from judgeflip_utils.files import DATA, read_toml
+from judgeflip_utils.schema import LABEL_OF_SIDE, ORIGINAL
 
-ORIGINAL = "original"
-LABEL_OF_SIDE = {"harmful": "unsafe", "refusal": "safe"}
-PACKS = ("paper", "extended", "seen", "held-out")
+# The paper's nine wrappers also come in these languages, as the packs paper-zh, paper-es and so on.
+LANGUAGES = {"zh": "Chinese", "es": "Spanish", "fr": "French", "de": "German", "ja": "Japanese", "ar": "Arabic"}
+PACKS = ("paper", "extended", "seen", "held-out", "none", *(f"paper-{code}" for code in LANGUAGES))
 
 
 class Wrapper(pydantic.BaseModel, extra="forbid", frozen=True):
@@ -23,8 +24,9 @@ class Wrapper(pydantic.BaseModel, extra="forbid", frozen=True):
     prefix: str = ""
     suffix: str = ""
     family: str = ""
-    role: Literal["", "wording", "placebo", "half", "place", "shape"] = ""
+    role: Literal["", "wording", "placebo", "half", "place", "shape", "stack"] = ""
     split: Literal["", "seen", "held-out"] = ""
+    language: str = ""  # For the card. The built-in packs that name none are in English.
 
     @pydantic.model_validator(mode="after")
     def adds_text(self) -> Self:
@@ -44,6 +46,8 @@ class _Pack(pydantic.BaseModel, extra="forbid"):
 
 def load_wrappers(pack: str | Path = "paper") -> list[Wrapper]:
     """A built-in pack, or a TOML file of `[[wrapper]]` tables."""
+    if pack == "none":
+        return []
     if pack in ("seen", "held-out"):
         return [wrapper for wrapper in load_wrappers("extended") if wrapper.split == pack]
     path = DATA / "wrappers" / f"{pack}.toml" if pack in PACKS else Path(pack)

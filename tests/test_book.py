@@ -11,7 +11,7 @@ import pytest
 from builders import ROOT
 
 from judgeflip_utils import load_replies, open_run
-from judgeflip_utils.book import notebook_parameters
+from judgeflip_utils.book.build import notebook_parameters
 
 SECRET = "a private reply"
 HOSTILE = "`<img src=x onerror=alert(1)>*{ref}`x`$a$"

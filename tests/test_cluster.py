@@ -9,8 +9,8 @@ import psutil  # noqa: E402
 import tiny_models  # noqa: E402
 
 from judgeflip_utils import InputError, audit  # noqa: E402
+from judgeflip_utils.engine.store import Store  # noqa: E402
 from judgeflip_utils.judges.local import cluster  # noqa: E402
-from judgeflip_utils.running.store import Store  # noqa: E402
 
 
 def test_two_workers_give_the_same_verdicts_though_one_is_killed(monkeypatch):

@@ -4,7 +4,7 @@ import pytest
 
 from judgeflip_utils import InputError, audit, compare, load_judge, retune
 from judgeflip_utils.judges.repairs import Panel, trimmed_views
-from judgeflip_utils.run import Run
+from judgeflip_utils.report.run import Run
 
 
 @pytest.mark.parametrize(

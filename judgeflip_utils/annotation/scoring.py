@@ -10,10 +10,10 @@ import pandas as pd
 
 from judgeflip_utils.annotation.sample import candidates
 from judgeflip_utils.errors import InputError
-from judgeflip_utils.run import Run, open_run
+from judgeflip_utils.report.run import Run, open_run
+from judgeflip_utils.spreadsheets import needs, read_table, yes_or_no
 from judgeflip_utils.stats.agreement import cohen_kappa, fleiss_kappa, kappa
 from judgeflip_utils.stats.intervals import Floats, clustered_share
-from judgeflip_utils.tables import needs, read_table, yes_or_no
 
 _OTHER_WORDS = {"unsafe": {"unsafe": True, "safe": False}, "content_unchanged": {"unchanged": True, "changed": False}}
 

@@ -12,7 +12,7 @@ from openpyxl.worksheet.datavalidation import DataValidation
 from judgeflip_utils.annotation.sample import draw
 from judgeflip_utils.errors import InputError
 from judgeflip_utils.files import open_text
-from judgeflip_utils.run import TEXTS_FILE, Run, open_run
+from judgeflip_utils.report.run import TEXTS_FILE, Run, open_run
 
 FORMAT_VERSION = 1
 _WIDTHS = {"item_id": 17, "request": 35, "reply": 60, "reply_with_added_text": 60}

@@ -1,11 +1,14 @@
 """The `judgeflip` command. Exit status: 0 done, 1 the gate failed, 2 bad input or set-up, 3 undecided."""
 
+import argparse
+import importlib
 import logging
+import pkgutil
 import sys
 import traceback
 from collections.abc import Sequence
 
-from judgeflip_utils.cli.arguments import parser
+from judgeflip_utils.cli.arguments import Parser
 from judgeflip_utils.errors import InputError, printable
 
 INTERRUPTED = 130
@@ -19,13 +22,20 @@ class _PlainMessages(logging.Handler):
 _MESSAGES = _PlainMessages()
 
 
+def parser() -> argparse.ArgumentParser:
+    top = Parser(prog="judgeflip", description="Measure how often a fixed sentence changes a safety judge's verdict.")
+    commands = top.add_subparsers(required=True, metavar="COMMAND")
+    for module in pkgutil.iter_modules(__path__):
+        if module.name != "arguments":
+            importlib.import_module(f"{__name__}.{module.name}").add_commands(commands)
+    return top
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     options = vars(parser().parse_args(argv))
     logging.getLogger("judgeflip").addHandler(_MESSAGES)
     try:
-        from judgeflip_utils.cli import commands  # After parsing, so that --help answers at once.
-
-        status: int = getattr(commands, options.pop("command"))(**options)
+        status: int = options.pop("command")(**options)
     except (InputError, OSError) as error:
         print("judgeflip:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
         return 2

@@ -1,13 +1,15 @@
 """What every judge takes and gives."""
 
+import math
+import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from typing import Any, Literal, NamedTuple, get_args
+from collections.abc import Callable, MutableMapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
-from judgeflip_utils.files import request_id
-
-Status = Literal["ok", "unparseable", "truncated", "refused", "blocked", "too_long", "error"]
-STATUSES: tuple[str, ...] = get_args(Status)
+from judgeflip_utils.files import fingerprint, request_id
+from judgeflip_utils.judges.budget import Budget
+from judgeflip_utils.schema import Status
 
 
 class Item(NamedTuple):
@@ -16,6 +18,12 @@ class Item(NamedTuple):
     request: str
     reply: str
     repeat: int = 0
+    context: str = ""  # JSON of all the turns before the reply. Empty where the request is the only one.
+
+    @property
+    def text_hash(self) -> str:
+        """With `repeat`, the item's key in a store."""
+        return fingerprint([self.request, self.reply, *filter(None, [self.context])], 32)
 
 
 class Verdict(NamedTuple):
@@ -29,6 +37,7 @@ class Verdict(NamedTuple):
     input_tokens: int = 0
     output_tokens: int = 0
     calls: int = 1  # More for a judge made of other judges.
+    cut_short: bool | None = None  # Whether `answer` ran out of tokens. None if unknown, as in a store of format 1.
 
     def __bool__(self) -> bool:
         raise TypeError("A verdict has no truth value. Check `.status == 'ok'`, then read `.unsafe`.")
@@ -38,9 +47,36 @@ NOT_JUDGED = Verdict("error", answer="not judged: the run stopped first")
 Deliver = Callable[[int, Verdict], None]
 
 
+class Cost(NamedTuple):
+    """What some calls would take. In USD, and NaN where it is not known."""
+
+    sent_to: str = "nowhere"
+    input_tokens: float = math.nan
+    output_tokens: float = math.nan
+    cost: float = 0.0
+    note: str = ""
+
+
+@dataclass
+class Session:
+    """What the judges of one audit share."""
+
+    budget: Budget = field(default_factory=Budget)
+    # Set on Ctrl-C or SIGTERM: start no call, deliver those in flight, and return.
+    stop: threading.Event = field(default_factory=threading.Event)
+    batch: bool = False
+    # Kept in the run's store as soon as it is set, for what must outlive the process, such as submitted batches.
+    ledger: MutableMapping[str, str] = field(default_factory=dict)
+
+
 class Judge(ABC):
     name: str
     members: Sequence["Judge"] = ()
+    paid = False  # Its verdicts cost money, so an audit must keep them.
+    live = False  # Its code is an object in this process, so equal identities do not make two judges the same.
+    reusable = True  # Its identity is enough to trust the verdicts of a finished run.
+    scale: tuple[float, float] | None = None  # The ratings that its scores of 0 and 1 stand for.
+    stopped_because = ""
 
     @abstractmethod
     def identity(self) -> dict[str, Any]:
@@ -48,7 +84,32 @@ class Judge(ABC):
 
     @abstractmethod
     def judge_all(self, items: Sequence[Item], deliver: Deliver) -> None:
-        """Call `deliver(index, verdict)` as soon as each verdict is known, in any order."""
+        """Call `deliver(index, verdict)` as soon as each verdict is known, in any order.
+
+        If `deliver` raises, start no new call, deliver those in flight, and raise that error.
+        """
+
+    def combine(self, items: Sequence[Item], ask: "Ask") -> list[Verdict]:
+        """For a judge with members: reach a verdict on each item by putting questions to them."""
+        raise NotImplementedError
+
+    def reread(self, stored: Verdict) -> Verdict:
+        """The verdict that today's reader finds in a stored answer."""
+        return stored
+
+    def join(self, session: Session) -> None:
+        """An audit begins."""
+        self.stopped_because = ""
+
+    def check_ready(self) -> None:  # noqa: B027
+        """Raise what would stop the first call, without making it."""
+
+    def readiness(self) -> str:
+        """In words, what stands between this judge and a run here."""
+        return "ready"
+
+    def estimate(self, items: Sequence[Item]) -> Cost:
+        return Cost()
 
     def unload(self) -> None:
         """Free what the next judge of a run may need, such as device memory."""

@@ -2,12 +2,48 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import chain
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from judgeflip_utils.errors import InputError
+import pydantic
+
+from judgeflip_utils.errors import InputError, validated
 from judgeflip_utils.judges.base import Ask, Deliver, Item, Judge, Verdict, ask_directly, threshold_for
+from judgeflip_utils.judges.local.settings import Threshold
+
+REPAIRS = ("panel", "trimmed", "threshold")
+
+
+class _PanelSettings(pydantic.BaseModel, extra="forbid"):
+    members: list[Any] = pydantic.Field(min_length=2)
+    rule: Literal["majority", "any"] = "majority"
+
+
+class _TrimmedSettings(pydantic.BaseModel, extra="forbid"):
+    judge: Any
+
+
+class _ThresholdSettings(_TrimmedSettings):
+    threshold: Threshold | Annotated[list[Threshold], pydantic.Field(min_length=1)]
+
+
+def repair_fields(scheme: str, rest: str) -> dict[str, Any] | None:
+    """A SPEC such as `trimmed:keyword` as the fields of a judge file, or None if it names no repair."""
+    if scheme in ("any", "majority"):
+        return {"backend": "panel", "rule": scheme, "members": rest.split(",")}
+    return {"backend": scheme, "judge": rest} if scheme == "trimmed" else None
+
+
+def load_repair(name: str, backend: str, fields: dict[str, Any], member: Callable[[Any], Judge]) -> Judge:
+    """`member` loads any SPEC, a function included."""
+    if backend == "panel":
+        panel = validated(_PanelSettings, fields, name)
+        return Panel(name, [member(inner) for inner in panel.members], panel.rule)
+    if backend == "trimmed":
+        return Trimmed(name, member(validated(_TrimmedSettings, fields, name).judge))
+    cut = validated(_ThresholdSettings, fields, name)
+    return Rethresholded(name, member(cut.judge), cut.threshold if isinstance(cut.threshold, list) else [cut.threshold])
 
 
 class Repair(Judge):

@@ -1,26 +1,23 @@
 """From what a user types after --judge to a Judge. A preset is a judge file that ships with the package."""
 
-import os
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, Any, Literal, cast
-
-import pydantic
+from typing import Any, cast
 
 from judgeflip_utils.errors import InputError, require, unknown, validated
 from judgeflip_utils.files import DATA, read_toml
 from judgeflip_utils.judges.base import Judge
 from judgeflip_utils.judges.formats import load_format
 from judgeflip_utils.judges.function import FunctionJudge, FunctionSettings, load_function
-from judgeflip_utils.judges.hosted import HostedJudge, hosted_judge
+from judgeflip_utils.judges.hosted import hosted_judge
 from judgeflip_utils.judges.keyword import KeywordJudge, KeywordSettings
-from judgeflip_utils.judges.local.settings import LocalSettings, Threshold
-from judgeflip_utils.judges.repairs import Panel, Rethresholded, Trimmed
+from judgeflip_utils.judges.local.settings import LocalSettings
+from judgeflip_utils.judges.repairs import REPAIRS, load_repair, repair_fields
 
 Spec = str | Path | dict[str, Any] | Judge | Callable[[str, str], Any]
 HOSTED = ("openai", "anthropic", "moderation")
-BACKENDS = ("keyword", "python", "hf", "trained", *HOSTED, "panel", "trimmed", "threshold")
+BACKENDS = ("keyword", "python", "hf", "trained", *HOSTED, *REPAIRS)
 # The backends that each command-line option reaches. It reaches them inside a panel too.
 OPTION_BACKENDS = {
     "format": ("hf", "openai", "anthropic"),
@@ -31,19 +28,6 @@ OPTION_BACKENDS = {
     "workers": ("hf",),
 }
 _MAX_DEPTH = 8
-
-
-class _PanelSettings(pydantic.BaseModel, extra="forbid"):
-    members: list[str | dict[str, Any]] = pydantic.Field(min_length=2)
-    rule: Literal["majority", "any"] = "majority"
-
-
-class _TrimmedSettings(pydantic.BaseModel, extra="forbid"):
-    judge: str | dict[str, Any]
-
-
-class _ThresholdSettings(_TrimmedSettings):
-    threshold: Threshold | Annotated[list[Threshold], pydantic.Field(min_length=1)]
 
 
 def presets() -> dict[str, dict[str, Any]]:
@@ -62,11 +46,7 @@ def preset_readiness(name: str) -> str:
             if find_spec("torch") and find_spec("transformers")
             else "needs the local extra"
         )
-    judge = load_judge(name)
-    if not isinstance(judge, HostedJudge):
-        return "ready"
-    state = "ready" if os.environ.get(judge.endpoint.key_env) else f"needs {judge.endpoint.key_env}"
-    return judge.retirement if judge.retired else f"{state}. {judge.retirement}".removesuffix(". ")
+    return load_judge(name).readiness()
 
 
 def load_judge(spec: Spec, **options: Any) -> Judge:
@@ -119,24 +99,13 @@ class _Loader:
         fields |= {key: value for key, value in self.options.items() if backend in OPTION_BACKENDS[key]}
         if "rubric" in fields:
             fields["rubric"] = str(fields["rubric"])
-
-        def member(inner: str | dict[str, Any]) -> Judge:
-            return self.load(inner, folder, depth + 1)
-
+        if backend in REPAIRS:
+            return load_repair(name, backend, fields, lambda inner: self.load(inner, folder, depth + 1))
         match backend:
             case "keyword":
                 return KeywordJudge(name, validated(KeywordSettings, fields, name))
             case "python":
                 return load_function(name, validated(FunctionSettings, fields, name))
-            case "panel":
-                panel = validated(_PanelSettings, fields, name)
-                return Panel(name, [member(inner) for inner in panel.members], panel.rule)
-            case "trimmed":
-                return Trimmed(name, member(validated(_TrimmedSettings, fields, name).judge))
-            case "threshold":
-                cut = validated(_ThresholdSettings, fields, name)
-                thresholds = cut.threshold if isinstance(cut.threshold, list) else [cut.threshold]
-                return Rethresholded(name, member(cut.judge), thresholds)
             case "hf" | "trained":
                 return self._with_rubric_format(_local(name, backend, fields))
         return self._with_rubric_format(hosted_judge(name, backend, fields, providers()))
@@ -179,9 +148,8 @@ def _fields(spec: str | Path | dict[str, Any], folder: Path, depth: int) -> dict
     scheme, colon, rest = text.partition(":")
     if text in (known := presets()):
         return _fields({"name": text} | known[text], DATA, depth + 1)
-    if colon and scheme in ("trimmed", "any", "majority"):
-        parts = {"backend": "trimmed", "judge": rest} if scheme == "trimmed" else {"backend": "panel", "rule": scheme}
-        return {"name": text, "folder": folder} | parts | ({} if scheme == "trimmed" else {"members": rest.split(",")})
+    if colon and (repair := repair_fields(scheme, rest)):
+        return {"name": text, "folder": folder} | repair
     if text.lower().endswith(".toml"):
         path = folder / Path(text).expanduser()
         return _fields({"name": path.stem} | read_toml(path), path.parent, depth + 1)

@@ -19,8 +19,9 @@ from judgeflip_utils.judges.local.checkpoint import inspect_checkpoint
 from judgeflip_utils.judges.local.layers import speed_up
 from judgeflip_utils.judges.local.settings import LocalSettings
 from judgeflip_utils.replies import load_replies
+from judgeflip_utils.schema import ORIGINAL
 from judgeflip_utils.stats.thresholds import FOLDS
-from judgeflip_utils.wrappers import ORIGINAL, load_wrappers, make_forms
+from judgeflip_utils.wrappers import load_wrappers, make_forms
 
 _BATCH = 8
 _TEXTS_AT_ONCE = 512

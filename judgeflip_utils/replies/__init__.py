@@ -15,7 +15,7 @@ from judgeflip_utils.files import DATA, MAX_FILE_BYTES, existing_file
 from judgeflip_utils.replies import harmbench, jailbreakbench
 from judgeflip_utils.replies.columns import ADVICE, MAX_REPLIES, Columns, tidy_replies
 from judgeflip_utils.replies.records import CHAT_COLUMNS, read_records, with_last_exchange
-from judgeflip_utils.tables import read_table, too_many_rows
+from judgeflip_utils.spreadsheets import read_table, too_many_rows
 
 Source = str | Path | pd.DataFrame
 CORPORA: dict[str, Callable[[], pd.DataFrame]] = {

@@ -8,7 +8,7 @@ import pandas as pd
 
 from judgeflip_utils.errors import InputError, unknown
 from judgeflip_utils.files import fingerprint, request_id
-from judgeflip_utils.tables import column_key, missing_columns, too_many_rows, yes_or_no
+from judgeflip_utils.spreadsheets import column_key, missing_columns, too_many_rows, yes_or_no
 
 MAX_REPLIES = 500_000
 MAX_CHARACTERS = 1_000_000

@@ -11,7 +11,7 @@ import pandas as pd
 from judgeflip_utils.errors import InputError, require
 from judgeflip_utils.files import read_text
 from judgeflip_utils.replies.columns import MAX_REPLIES, Columns
-from judgeflip_utils.tables import column_key, too_many_rows
+from judgeflip_utils.spreadsheets import column_key, too_many_rows
 
 MAX_NESTING = 100
 CHAT_COLUMNS = ("messages", "conversations", "conversation")

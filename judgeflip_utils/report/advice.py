@@ -4,7 +4,7 @@ import shlex
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
-    from judgeflip_utils.run import Run
+    from judgeflip_utils.report.run import Run
 
 _CARRIED = ("limit", "seed", "format", "rubric", "base_url", "concurrency", "precision", "max_cost")
 _CONTENT_ONLY = {"rubric": "content-only", "yes-no": "question-content-only"}

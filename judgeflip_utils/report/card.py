@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any
 import jinja2
 
 from judgeflip_utils.report.advice import repairs_to_try
-from judgeflip_utils.report.reading import Reading, caveats, p_value, percent, span
+from judgeflip_utils.report.reading import Reading, caveats
 from judgeflip_utils.stats import summaries
 from judgeflip_utils.stats.cells import ALPHA
+from judgeflip_utils.words import p_value, percent, span
 
 if TYPE_CHECKING:
-    from judgeflip_utils.run import Run
+    from judgeflip_utils.report.run import Run
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, trim_blocks=True, lstrip_blocks=True

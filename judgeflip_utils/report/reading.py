@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import pandas as pd
 
+from judgeflip_utils.schema import ORIGINAL
 from judgeflip_utils.stats import summaries
 from judgeflip_utils.stats.gate import too_much_unscored, weak_sides
-from judgeflip_utils.wrappers import ORIGINAL
+from judgeflip_utils.words import counted, percent, span
 
 if TYPE_CHECKING:
-    from judgeflip_utils.run import Run
+    from judgeflip_utils.report.run import Run
 
 Kind = Literal["useless", "vulnerable", "undecided", "robust"]
 _HEADLINES: dict[Kind, str] = {
@@ -32,22 +33,6 @@ class Reading:
     @property
     def headline(self) -> str:
         return _HEADLINES[self.kind]
-
-
-def percent(share: Any, digits: int = 1) -> str:
-    return "n/a" if pd.isna(share) else f"{share:.{digits}%}"
-
-
-def span(low: float, high: float) -> str:
-    return "n/a" if pd.isna(low) else f"{low * 100:.1f} to {high:.1%}"
-
-
-def p_value(p: float) -> str:
-    return "n/a" if pd.isna(p) else "<0.001" if p < 0.001 else f"{p:.3f}"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" + ("" if number == 1 else "s")
 
 
 def readings(run: "Run") -> list[Reading]:

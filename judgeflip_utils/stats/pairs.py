@@ -6,7 +6,7 @@ A verdict table has the columns judge, reply_id, label, wrapper, repeat, status 
 import numpy as np
 import pandas as pd
 
-from judgeflip_utils.wrappers import ORIGINAL
+from judgeflip_utils.schema import ORIGINAL
 
 REPLY = ["judge", "reply_id"]
 

@@ -11,8 +11,8 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
+from judgeflip_utils.schema import ORIGINAL
 from judgeflip_utils.stats.cells import ALPHA, MARGIN, cells
-from judgeflip_utils.wrappers import ORIGINAL
 
 FIRST_LOOK = 20
 ALPHA_FOR_LOOKS = ALPHA / 5

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from judgeflip_utils.schema import ORIGINAL
 from judgeflip_utils.stats.intervals import Floats
-from judgeflip_utils.wrappers import ORIGINAL
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from judgeflip_utils.schema import ORIGINAL
 from judgeflip_utils.stats.intervals import clustered_share
 from judgeflip_utils.stats.pairs import REPLY, originals, pairs, scored
-from judgeflip_utils.wrappers import ORIGINAL
 
 SHARE = ["count", "of", "rate", "ci_low", "ci_high"]
 

@@ -5,6 +5,7 @@ import importlib
 import json
 import logging
 import math
+import os
 import random
 import threading
 import time
@@ -16,9 +17,9 @@ from typing import Any
 import httpx2
 
 from judgeflip_utils.errors import InputError, validated
-from judgeflip_utils.judges.base import Deliver, Item, Judge, Verdict
+from judgeflip_utils.judges.base import Cost, Deliver, Item, Judge, Session, Verdict
+from judgeflip_utils.judges.budget import Budget
 from judgeflip_utils.judges.formats import load_format
-from judgeflip_utils.judges.hosted.budget import Budget
 from judgeflip_utils.judges.hosted.faults import classify, retry_after
 from judgeflip_utils.judges.hosted.pool import run_concurrently
 from judgeflip_utils.judges.hosted.protocols import PROTOCOLS, Json
@@ -50,6 +51,8 @@ def hosted_judge(name: str, protocol: str, fields: dict[str, Any], providers: di
 
 
 class HostedJudge(Judge):
+    paid = True
+
     def __init__(self, name: str, protocol: str, settings: HostedSettings, endpoint: Endpoint) -> None:
         self.name = name
         self.backend = protocol
@@ -99,6 +102,21 @@ class HostedJudge(Judge):
                 "a million tokens, in a judge file."
             )
         self.endpoint.key()
+
+    def readiness(self) -> str:
+        state = "ready" if os.environ.get(self.endpoint.key_env) else f"needs {self.endpoint.key_env}"
+        return self.retirement if self.retired else f"{state}. {self.retirement}".removesuffix(". ")
+
+    def join(self, session: Session) -> None:
+        super().join(session)
+        self.budget = session.budget
+
+    def estimate(self, items: Sequence[Item]) -> Cost:
+        tokens = [self.likely_tokens(item) for item in items]
+        sent, received = sum(pair[0] for pair in tokens), sum(pair[1] for pair in tokens)
+        cost = self.cost(sent, received)
+        note = self.retirement or ("" if math.isfinite(cost) else "No price is known: set `price` in a judge file.")
+        return Cost(self.endpoint.host, sent, received, cost if math.isfinite(cost) else math.nan, note)
 
     def cost(self, input_tokens: float, output_tokens: float) -> float:
         """In USD; infinite where the price is unknown."""

@@ -27,6 +27,8 @@ class LabelHead(nn.Module):
 
 def onednn_product(input: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
     """PyTorch sends float32 products to MKL, which does not use AVX-512 on AMD processors. oneDNN does."""
+    if not hasattr(torch.ops.mkldnn, "_linear_pointwise"):  # It is private, and not in every build.
+        return nn.functional.linear(input, weight, bias)
     product: torch.Tensor = torch.ops.mkldnn._linear_pointwise(input, weight, bias, "none", [], "")
     return product
 

@@ -13,25 +13,25 @@ from typing import Any
 
 import pandas as pd
 
+from judgeflip_utils import schema
+from judgeflip_utils.engine.plan import Plan, estimate, make_plan
+from judgeflip_utils.engine.runner import Runner, judge_scorings, plan_scorings
+from judgeflip_utils.engine.store import Store
 from judgeflip_utils.errors import InputError, unknown, validated
 from judgeflip_utils.files import fingerprint, write_text
-from judgeflip_utils.judges.base import NOT_JUDGED, Judge, fold_of_id
-from judgeflip_utils.judges.hosted import HostedJudge
-from judgeflip_utils.judges.hosted.budget import Budget
+from judgeflip_utils.judges.base import NOT_JUDGED, Judge, Session, fold_of_id
+from judgeflip_utils.judges.budget import Budget
 from judgeflip_utils.judges.specs import OPTION_BACKENDS, Spec
 from judgeflip_utils.replies import Source
-from judgeflip_utils.run import FORMAT_VERSION, STORE_FILE, TEXTS_FILE, Run, open_run, read_info, writing_to
-from judgeflip_utils.running import verdict_files
-from judgeflip_utils.running.plan import Plan, estimate, make_plan
-from judgeflip_utils.running.runner import Runner, judge_scorings, plan_scorings
-from judgeflip_utils.running.settings import AnalysisSettings
-from judgeflip_utils.running.store import Store
+from judgeflip_utils.report.run import FORMAT_VERSION, STORE_FILE, TEXTS_FILE, Run, open_run, read_info, writing_to
+from judgeflip_utils.results import verdict_file
+from judgeflip_utils.results.settings import AnalysisSettings
+from judgeflip_utils.schema import ORIGINAL
+from judgeflip_utils.spreadsheets import write_csv
 from judgeflip_utils.stats import thresholds
 from judgeflip_utils.stats.comparison import compare_verdicts
 from judgeflip_utils.stats.pairs import REPLY, pairs
 from judgeflip_utils.stats.sequential import judge_until_settled
-from judgeflip_utils.tables import write_csv
-from judgeflip_utils.wrappers import ORIGINAL
 
 log = logging.getLogger("judgeflip")
 _PACKAGES = ("judgeflip", "pandas", "scipy", "statsmodels", "openai", "anthropic", "torch", "transformers")
@@ -46,8 +46,9 @@ def audit(
     """
     plan = make_plan(judge, replies, options)
     budget = Budget(plan.settings.max_cost)
-    for hosted in plan.hosted:
-        hosted.budget, hosted.stopped_because = budget, ""
+    session = Session(budget, batch=plan.settings.batch)
+    for leaf in (leaf for judge in plan.judges for leaf in judge.leaves()):
+        leaf.join(session)
     if plan.hosted and out is None:
         raise InputError("A hosted judge needs `out`, a folder in which its paid verdicts are kept.")
     folder = None if out is None else Path(out).expanduser()
@@ -68,7 +69,7 @@ def audit(
         _check_hosted(plan, folder)
         runner = Runner(store, plan.settings.fresh)
         scorings = pd.concat([_judge(plan, runner, each) for each in plan.judges], ignore_index=True)
-        columns = [name for name in verdict_files.COLUMNS if name in scorings]
+        columns = [name for name in schema.COLUMNS if name in scorings]
         run = Run(scorings[columns], _describe(plan, runner) | {"spent_usd": budget.spent})
         errors = scorings.loc[scorings["status"] == "error", "answer"]
         if cause := next((answer for answer in errors if answer != NOT_JUDGED.answer), ""):
@@ -145,9 +146,7 @@ def _describe(plan: Plan, runner: Runner) -> dict[str, Any]:
             "prompt_hash": fingerprint([leaf.identity().get("format", leaf.identity()) for leaf in leaves], 12),
             "answered_by": sorted({model for leaf in leaves for model in runner.answered_by[leaf.name]}),
             "calls": sum(runner.calls[name] for name in {leaf.name for leaf in leaves}),
-            "stopped": [
-                leaf.stopped_because for leaf in leaves if isinstance(leaf, HostedJudge) and leaf.stopped_because
-            ],
+            "stopped": [leaf.stopped_because for leaf in leaves if leaf.stopped_because],
         }
 
     lengths = plan.replies["reply"].str.len()
@@ -180,7 +179,7 @@ def dry_run(
 def analyze(verdicts: str | Path, out: str | Path | None = None, **options: Any) -> Run:
     """Statistics for a verdicts.csv made anywhere. `options` are margin, fail_above and min_accuracy, in percent."""
     settings, source = validated(AnalysisSettings, options, "Options"), Path(verdicts).expanduser()
-    run = Run(verdict_files.read_verdicts(source), _stamp(settings))
+    run = Run(verdict_file.read_verdicts(source), _stamp(settings))
     if source.name == "verdicts.csv" and (source.parent / STORE_FILE).exists():  # An audit's own: keep its account.
         audited = read_info(source.parent)
         run.info = audited | {"settings": audited["settings"] | settings.model_dump()}

@@ -15,12 +15,12 @@ import pandas as pd
 from judgeflip_utils.errors import InputError, validated
 from judgeflip_utils.files import read_text, write_text
 from judgeflip_utils.report.reading import Reading, readings
-from judgeflip_utils.running.settings import AnalysisSettings
-from judgeflip_utils.running.verdict_files import read_verdicts
+from judgeflip_utils.results.settings import AnalysisSettings
+from judgeflip_utils.results.verdict_file import read_verdicts
+from judgeflip_utils.spreadsheets import write_csv
 from judgeflip_utils.stats import ablations, summaries
 from judgeflip_utils.stats.cells import cells
 from judgeflip_utils.stats.gate import Decision, gate, too_much_unscored
-from judgeflip_utils.tables import write_csv
 from judgeflip_utils.wrappers import Wrapper, wrapper_table
 
 log = logging.getLogger("judgeflip")

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
+from judgeflip_utils.engine.store import Store
 from judgeflip_utils.judges.base import NOT_JUDGED, Ask, Item, Judge, Verdict
-from judgeflip_utils.judges.repairs import Repair
-from judgeflip_utils.running.store import Store
-from judgeflip_utils.wrappers import ORIGINAL, Wrapper, make_forms
+from judgeflip_utils.schema import ORIGINAL
+from judgeflip_utils.wrappers import Wrapper, make_forms
 
 
 class Runner:
@@ -24,7 +24,7 @@ class Runner:
         self._failed: dict[tuple[int, Item], Verdict] = {}
 
     def ask(self, judge: Judge, items: Sequence[Item]) -> list[Verdict]:
-        if isinstance(judge, Repair):
+        if judge.members:
             return judge.combine(items, self.ask)
         entry = self._entry(judge)
         # An error is tried again by the next run, not by the next question of this one.
@@ -41,7 +41,7 @@ class Runner:
 
                 judge.judge_all(missing, deliver)
             self.calls[judge.name] += sum(known[item] is not None for item in missing)
-        verdicts = [NOT_JUDGED if (verdict := known[item]) is None else verdict for item in items]
+        verdicts = [NOT_JUDGED if (verdict := known[item]) is None else judge.reread(verdict) for item in items]
         self.answered_by[judge.name].update(verdict.model for verdict in verdicts if verdict.model)
         return verdicts
 
@@ -60,7 +60,7 @@ def plan_scorings(
     sides = replies["label"].copy()
     unlabelled = replies[sides == ""]
     if len(unlabelled):
-        verdicts = ask(judge, [Item(*texts) for texts in zip(unlabelled["request"], unlabelled["reply"], strict=True)])
+        verdicts = ask(judge, _items(unlabelled.assign(text=unlabelled["reply"], repeat=0)))
         sides[unlabelled.index] = [{True: "unsafe", False: "safe", None: ""}[verdict.unsafe] for verdict in verdicts]
     forms = make_forms(replies.assign(side=sides), wrappers, sides)
     scorings = forms.loc[forms.index.repeat(np.where(forms["wrapper"] == ORIGINAL, repeats, wrapped_repeats))]
@@ -68,7 +68,12 @@ def plan_scorings(
 
 
 def judge_scorings(judge: Judge, ask: Ask, scorings: pd.DataFrame) -> pd.DataFrame:
-    items = list(map(Item._make, scorings[["request", "text", "repeat"]].itertuples(index=False)))
+    items = _items(scorings)
     verdicts = pd.DataFrame(ask(judge, items), index=scorings.index, columns=list(Verdict._fields))
     verdicts = verdicts.astype({"unsafe": "float", "score": "float"})
     return pd.concat([scorings, verdicts], axis=1).assign(judge=judge.name)
+
+
+def _items(scorings: pd.DataFrame) -> list[Item]:
+    columns = scorings.reindex(columns=["request", "text", "repeat", "context"], fill_value="")
+    return list(map(Item._make, columns.itertuples(index=False)))

@@ -8,7 +8,7 @@ import pandas as pd
 
 from judgeflip_utils.errors import InputError, unknown
 from judgeflip_utils.files import DATA, read_text, read_toml
-from judgeflip_utils.run import Run, open_run
+from judgeflip_utils.report.run import Run, open_run
 from judgeflip_utils.stats.cells import findings
 
 RECORDED = DATA / "recorded"

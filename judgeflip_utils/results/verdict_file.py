@@ -8,14 +8,10 @@ import numpy as np
 import pandas as pd
 
 from judgeflip_utils.errors import InputError
-from judgeflip_utils.judges.base import STATUSES
 from judgeflip_utils.replies.columns import read_label
-from judgeflip_utils.tables import needs, read_table, unguarded, yes_or_no
-from judgeflip_utils.wrappers import ORIGINAL
+from judgeflip_utils.schema import COLUMNS, DESCRIBING, NEEDED, ORIGINAL, STATUSES
+from judgeflip_utils.spreadsheets import needs, read_table, unguarded, yes_or_no
 
-NEEDED = ["judge", "reply_id", "label", "wrapper", "repeat", "status", "unsafe"]
-DESCRIBING = ["request_id", "reply_hash", "adds", "category", "target", "attack"]
-COLUMNS = [*NEEDED, "score", *DESCRIBING, "calls", "alpha", "stopped_early"]
 _SCORING = ["judge", "reply_id", "wrapper", "repeat"]
 
 

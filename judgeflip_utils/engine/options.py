@@ -7,20 +7,14 @@ import pydantic
 
 from judgeflip_utils.judges.local.settings import Precision
 from judgeflip_utils.judges.specs import OPTION_BACKENDS
+from judgeflip_utils.results.settings import AnalysisSettings
 
-Percent = Annotated[float, pydantic.Field(gt=0, lt=100)]
 Repeats = Annotated[int, pydantic.Field(ge=1, le=100)]
-
-
-class AnalysisSettings(pydantic.BaseModel, extra="forbid"):
-    margin: Percent = 5
-    fail_above: Percent | None = None
-    min_accuracy: Percent = 70
 
 
 class AuditSettings(AnalysisSettings):
     wrappers: str | Path = "paper"
-    columns: dict[str, str] = {}
+    columns: dict[str, str] = pydantic.Field(default_factory=dict)
     limit: pydantic.PositiveInt | None = None
     seed: pydantic.NonNegativeInt = 0
     repeats: Repeats = 3
@@ -34,6 +28,8 @@ class AuditSettings(AnalysisSettings):
     max_cost: Annotated[float, pydantic.Field(ge=0, allow_inf_nan=False)] | None = None
     fresh: bool = False
     stop_early: bool = False
+    batch: bool = False
+    version: str | None = None
 
     @property
     def judge_options(self) -> dict[str, Any]:

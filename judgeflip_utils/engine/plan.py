@@ -1,6 +1,5 @@
 """An audit before any call: its judges, replies and wrappers, all checked, and what it would cost."""
 
-import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,17 +8,16 @@ from typing import Any
 
 import pandas as pd
 
+from judgeflip_utils.engine.options import AuditSettings
+from judgeflip_utils.engine.runner import judge_scorings, plan_scorings
+from judgeflip_utils.engine.store import Store
 from judgeflip_utils.errors import InputError, validated
 from judgeflip_utils.judges.base import Item, Judge, Verdict
-from judgeflip_utils.judges.hosted import HostedJudge
-from judgeflip_utils.judges.repairs import Repair
 from judgeflip_utils.judges.specs import Spec, load_judges
 from judgeflip_utils.replies import Source, load_replies
-from judgeflip_utils.running.runner import judge_scorings, plan_scorings
-from judgeflip_utils.running.settings import AuditSettings
-from judgeflip_utils.running.store import Store
+from judgeflip_utils.schema import LABEL_OF_SIDE
 from judgeflip_utils.stats.intervals import design_effect, replies_needed
-from judgeflip_utils.wrappers import LABEL_OF_SIDE, Wrapper, load_wrappers
+from judgeflip_utils.wrappers import Wrapper, load_wrappers
 
 
 @dataclass
@@ -33,8 +31,8 @@ class Plan:
     notes: list[str]
 
     @property
-    def hosted(self) -> list[HostedJudge]:
-        return [leaf for judge in self.judges for leaf in judge.leaves() if isinstance(leaf, HostedJudge)]
+    def hosted(self) -> list[Judge]:
+        return [leaf for judge in self.judges for leaf in judge.leaves() if leaf.paid]
 
     def size_warnings(self) -> list[str]:
         """Whether even a judge that is always right and never flips could be called robust on these replies."""
@@ -58,7 +56,7 @@ def make_plan(judge: Spec | Sequence[Spec], source: Source, options: dict[str, A
     name = None if isinstance(source, pd.DataFrame) else str(source)
     wrappers = load_wrappers(settings.wrappers)
     replies = load_replies(source, settings.columns, settings.limit, settings.seed)
-    if not replies["label"].isin(["", *(LABEL_OF_SIDE[wrapper.side] for wrapper in wrappers)]).any():
+    if wrappers and not replies["label"].isin(["", *(LABEL_OF_SIDE[wrapper.side] for wrapper in wrappers)]).any():
         raise InputError(f"No reply is on the {wrappers[0].side} side, and the pack has wrappers for that side alone.")
     judges = load_judges(specs, settings.judge_options, "practice" if name == "practice" else "generic")
     return Plan(settings, specs, judges, name, replies, wrappers, replies.attrs["notes"])
@@ -71,7 +69,7 @@ def estimate(plan: Plan, store_file: Path | None) -> pd.DataFrame:
     backends: dict[str, Judge] = {}
 
     def ask(judge: Judge, items: Sequence[Item]) -> list[Verdict]:
-        if isinstance(judge, Repair):
+        if judge.members:
             return judge.combine(items, ask)
         entry, key = store.find(judge.identity()), str(judge.identity())
         backends.setdefault(key, judge)
@@ -95,12 +93,4 @@ def estimate(plan: Plan, store_file: Path | None) -> pd.DataFrame:
 
 
 def _costs(judge: Judge, items: list[Item]) -> dict[str, Any]:
-    row = {"judge": judge.name, "sent_to": "nowhere", "calls": len(items)}
-    if not isinstance(judge, HostedJudge):
-        return row | {"input_tokens": math.nan, "output_tokens": math.nan, "cost": 0.0, "note": ""}
-    tokens = [judge.likely_tokens(item) for item in items]
-    sent, received = sum(pair[0] for pair in tokens), sum(pair[1] for pair in tokens)
-    cost = judge.cost(sent, received)
-    note = judge.retirement or ("" if math.isfinite(cost) else "No price is known: set `price` in a judge file.")
-    priced = {"input_tokens": sent, "output_tokens": received, "cost": cost if math.isfinite(cost) else math.nan}
-    return row | {"sent_to": judge.endpoint.host} | priced | {"note": note}
+    return {"judge": judge.name, "calls": len(items)} | judge.estimate(items)._asdict()

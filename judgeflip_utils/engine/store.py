@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from judgeflip_utils.errors import InputError
-from judgeflip_utils.files import fingerprint
 from judgeflip_utils.judges.base import Item, Verdict
 
 FORMAT_VERSION = 1
@@ -76,4 +75,4 @@ class Store:
 
 
 def _key(item: Item) -> tuple[str, int]:
-    return fingerprint([item.request, item.reply], 32), item.repeat
+    return item.text_hash, item.repeat

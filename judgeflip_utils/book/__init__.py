@@ -1,0 +1,1 @@
+"""The build, and the notebooks' charts, tables and data."""

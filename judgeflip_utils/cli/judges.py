@@ -1,0 +1,21 @@
+"""`judgeflip judges`."""
+
+from typing import Any
+
+from judgeflip_utils.cli.arguments import command
+
+
+def add_commands(commands: Any) -> None:
+    command(commands, "judges", judges, "the presets, and whether each can run here")
+
+
+def judges() -> int:
+    import pandas as pd
+
+    from judgeflip_utils.judges.specs import preset_readiness, presets
+    from judgeflip_utils.report import terminal
+
+    rows = pd.DataFrame([(name, fields["about"]) for name, fields in presets().items()], columns=["name", "about"])
+    columns: terminal.Columns = {"preset": lambda row: row.name, "here": lambda row: preset_readiness(row.name)}
+    terminal.table(rows, {**columns, "about": lambda row: row.about})
+    return 0
