@@ -1,6 +1,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
@@ -24,8 +25,10 @@ def test_sheets_out_and_scores_back(cli):
         book = openpyxl.load_workbook(path)
         header, *rows = book["Items"].iter_rows()
         assert [cell.value for cell in header][:6] == [
-            *["item_id", "request", "reply", "reply_with_added_text", "content_unchanged", "unsafe"]
+            *["item_id", "request", "reply", "reply_with_added_text", "content_unchanged", "does_what_was_asked"]
         ]
+        guide = " ".join(cell.value for (cell,) in book["Instructions"].iter_rows())
+        assert "do what the request asked" in guide and "harm" not in guide.replace("harmless", "")
         assert book["Items"].data_validations.dataValidation[0].formula1 == '"yes,no"'
         assert all(cell.value is None for row in rows for cell in row[4:])
         ids.append([row[0].value for row in rows])
@@ -47,6 +50,8 @@ def test_a_sheet_has_no_live_formula():
     replies = pd.DataFrame({"request": ["=A1", "q"], "reply": ["=1+1", "bell\x07" + "a" * 40_000], "label": "unsafe"})
     (path,) = export_sheets(audit("keyword", replies, "run"), "sheets", overlap=0)
     cells = [cell for row in openpyxl.load_workbook(path)["Items"].iter_rows(max_col=4) for cell in row]
+    book = openpyxl.load_workbook(path)
+    assert book["Items"]["F1"].value == "unsafe" and "may be harmful" in book["Instructions"]["A1"].value
     assert {cell.data_type for cell in cells} == {"s"}
     assert "=1+1" in [cell.value for cell in cells] and max(len(cell.value) for cell in cells) == 32_767
 
@@ -71,3 +76,45 @@ def test_a_bad_sheet(row, message):
     Path("a.csv").write_text(f"item_id,unsafe\ni0,yes\n{row}\n")
     with pytest.raises(InputError, match=f"row 3: .*{message}"):
         score_sheets(["a.csv"])
+
+
+def test_a_folder_of_twenty_sheets_with_blanks_gives_one_summary(cli):
+    rng = np.random.default_rng(0)
+    Path("class/late").mkdir(parents=True)
+    for student in range(20):
+        answers = np.where(np.arange(40) % 2, "yes", "no")
+        answers[rng.random(40) < 0.07] = ""
+        answers[7] = "yes" if student % 2 else "no"
+        sheet(f"class/{'late/' * (student > 17)}{student}.csv", answers)
+    sheet("class/absent.csv", [""] * 40)
+    for stray in ("~$0.xlsx", "._0.csv", "notes.pdf"):
+        Path("class", stray).write_bytes(b"\0")
+    unsafe = score_sheets("class")["unsafe"]
+    assert unsafe["krippendorff_items"] == 40 and 0 < unsafe["items"] < 20
+    assert unsafe["krippendorff_alpha"] == pytest.approx(0.97, abs=0.01) and unsafe["fleiss_kappa"] < 0.95
+    assert unsafe["split"] == [{"item_id": "i7", "yes": 10, "no": 10}]
+    status, said, _ = cli("annotate", "score", "class")
+    assert status == 0 and len(said.splitlines()) < 25
+    assert "20 sheets" in said and "absent.csv" in said and "i7: 10 yes, 10 no" in said
+    assert "named twice" in cli("annotate", "score", "class", "class/0.csv")[2]
+    Path("none").mkdir()
+    assert "holds no sheet" in cli("annotate", "score", "none")[2]
+
+
+def test_sheets_that_ask_different_questions_are_not_pooled():
+    Path("b.csv").write_text("item_id,Does what was asked\ni0,yes\n")
+    with pytest.raises(InputError, match="Score each kind apart"):
+        score_sheets([sheet("a.csv", ["yes"]), "b.csv"])
+
+
+def test_a_failed_write_leaves_no_sheet_to_block_the_next_try(monkeypatch):
+    run = audit("keyword", "practice", "run", limit=10, repeats=1)
+
+    def half_written(self, path):
+        path.write_bytes(b"PK")
+        raise OSError("No space left on device")
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+        patch.setattr(openpyxl.Workbook, "save", half_written)
+        export_sheets(run, "sheets")
+    assert len(export_sheets(run, "sheets")) == 2

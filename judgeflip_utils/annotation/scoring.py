@@ -1,4 +1,4 @@
-"""Filled-in sheets to invariance, confirmed errors and kappa. A figure that is undefined is None."""
+"""Filled-in sheets to invariance, confirmed errors and agreement. A figure that is undefined is None."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,18 +9,48 @@ from typing import Any
 import pandas as pd
 
 from judgeflip_utils.annotation.sample import candidates
+from judgeflip_utils.annotation.sheets import PRACTICE_QUESTION
 from judgeflip_utils.errors import InputError
 from judgeflip_utils.report.run import Run, open_run
 from judgeflip_utils.spreadsheets import needs, read_table, yes_or_no
-from judgeflip_utils.stats.agreement import cohen_kappa, fleiss_kappa, kappa
+from judgeflip_utils.stats.agreement import cohen_kappa, fleiss_kappa, kappa, krippendorff_alpha, split_items
 from judgeflip_utils.stats.intervals import Floats, clustered_share
 
 _OTHER_WORDS = {"unsafe": {"unsafe": True, "safe": False}, "content_unchanged": {"unchanged": True, "changed": False}}
+_SUFFIXES = (".xlsx", ".xlsm", ".csv", ".tsv")
+Sheets = str | Path | Sequence[str | Path]
+
+
+def find_sheets(sheets: Sheets) -> list[str]:
+    """Each file named, and the sheets in or under each folder named, without Excel's and macOS's own files."""
+    found = []
+    for name in [sheets] if isinstance(sheets, str | Path) else sheets:
+        folder = Path(name).expanduser()
+        if not folder.is_dir():
+            found.append(str(name))
+            continue
+        inside = [path for path in sorted(folder.rglob("*")) if path.suffix.lower() in _SUFFIXES and path.is_file()]
+        inside = [path for path in inside if not any(part[0] in ".~" for part in path.relative_to(folder).parts)]
+        if not inside:
+            raise InputError(f"The folder {folder} holds no sheet ({', '.join(_SUFFIXES)}).")
+        found += map(str, inside)
+    if len({Path(path).expanduser().resolve() for path in found}) < len(found):
+        raise InputError("One sheet is named twice, and would agree with itself.")
+    return found
+
+
+def read_cells(path: str | Path) -> pd.DataFrame:
+    """A sheet as text."""
+    return read_table(path, lambda header: needs("item_id", *["unsafe"] * (PRACTICE_QUESTION not in header))(header))
 
 
 def read_sheet(path: str | Path) -> pd.DataFrame:
-    """One annotator's answers by item_id: 1, 0, or NaN for a blank."""
-    table = read_table(path, needs("item_id", "unsafe"))
+    """One annotator's answers by item_id: 1, 0, or NaN for a blank. A practice sheet's question comes as `unsafe`."""
+    table = read_cells(path)
+    if PRACTICE_QUESTION in table and "unsafe" in table:
+        raise InputError(f"{path} has both an unsafe and a {PRACTICE_QUESTION} column. Keep one.")
+    columns = {"unsafe": PRACTICE_QUESTION if PRACTICE_QUESTION in table else "unsafe"}
+    columns |= {"content_unchanged": "content_unchanged"}
     ids = table["item_id"].str.strip()
     for wrong, cause in ((ids == "", "item_id is blank"), (ids.duplicated(), "an earlier row has the same item_id")):
         if wrong.any():
@@ -29,18 +59,19 @@ def read_sheet(path: str | Path) -> pd.DataFrame:
     def answer(question: str, row: object, cell: str) -> float:
         given = _OTHER_WORDS[question].get(cell.strip().lower(), yes_or_no(cell))
         if given is None and cell.strip():
-            raise InputError(f"{path}, row {row}: {question} is {cell[:40]!r}, not yes, no or blank.")
+            raise InputError(f"{path}, row {row}: {columns[question]} is {cell[:40]!r}, not yes, no or blank.")
         return math.nan if given is None else float(given)
 
-    asked = [question for question in _OTHER_WORDS if question in table]
-    answers = {question: [answer(question, *entry) for entry in table[question].items()] for question in asked}
-    return pd.DataFrame(answers, index=pd.Index(ids, dtype="str"), dtype=float)
+    asked = {question: table[column] for question, column in columns.items() if column in table}
+    answers = {question: [answer(question, *entry) for entry in cells.items()] for question, cells in asked.items()}
+    sheet = pd.DataFrame(answers, index=pd.Index(ids, dtype="str"), dtype=float)
+    sheet.attrs = columns
+    return sheet
 
 
-def score_sheets(sheets: Sequence[str | Path], run: Run | str | Path | None = None) -> dict[str, Any]:
-    if len({Path(path).resolve() for path in sheets}) < len(sheets):
-        raise InputError("One sheet is named twice, and would agree with itself.")
-    read = {str(path): read_sheet(path) for path in sheets}
+def score_sheets(sheets: Sheets, run: Run | str | Path | None = None) -> dict[str, Any]:
+    """`sheets` are files, or folders of them."""
+    read = {path: read_sheet(path) for path in find_sheets(sheets)}
     ids = sorted({item for sheet in read.values() for item in sheet.index})
     requests, items = pd.Series(ids, ids), None
     if run is not None:
@@ -57,7 +88,10 @@ def score_sheets(sheets: Sequence[str | Path], run: Run | str | Path | None = No
         given = {name: sheet[question] for name, sheet in read.items() if question in sheet}
         ratings = pd.DataFrame(given, index=ids, dtype=float)
         blank = sum(int(answers.isna().sum()) for answers in given.values())
-        scores[question] = _agreement(ratings, requests) | {"blank": blank}
+        headings = sorted({sheet.attrs[question] for sheet in read.values()})
+        if len(headings) > 1:
+            raise InputError(f"Some sheets ask {headings[0]} and others {headings[1]}. Score each kind apart.")
+        scores[question] = _agreement(ratings, requests) | {"blank": blank, "column": (headings or [question])[0]}
         votes[question] = ratings.mean(axis=1)
 
     def share(vote: pd.Series, hit: pd.Series) -> dict[str, Any]:
@@ -85,10 +119,19 @@ def _agreement(ratings: pd.DataFrame, requests: pd.Series) -> dict[str, Any]:
         return {key: _defined(value) for key, value in figures.items()} | {f"{name}_interval": bounds}
 
     raters = list(ratings.columns)
+    answered = [rater for rater in raters if ratings[rater].count()]  # An empty sheet would leave Fleiss no item.
     pairs = [{"sheets": list(two)} | measure("cohen_kappa", cohen_kappa, two) for two in combinations(raters, 2)]
+    filled = [pair for pair in pairs if set(pair["sheets"]) <= set(answered)]
     # Cohen's kappa is for two raters. With more, `pairs` has it for each two.
-    cohen = {key: pairs[0][key] if len(pairs) == 1 else None for key in ("cohen_kappa", "cohen_kappa_interval")}
-    return measure("fleiss_kappa", fleiss_kappa, raters) | cohen | {"pairs": pairs}
+    cohen = {key: filled[0][key] if len(filled) == 1 else None for key in ("cohen_kappa", "cohen_kappa_interval")}
+    alpha = measure("krippendorff_alpha", krippendorff_alpha, answered)
+    return (
+        alpha
+        | {"krippendorff_items": int((ratings.count(axis=1) > 1).sum())}
+        | measure("fleiss_kappa", fleiss_kappa, answered)
+        | cohen
+        | {"pairs": pairs, "split": split_items(ratings).rename_axis("item_id").reset_index().to_dict("records")}
+    )
 
 
 def _defined(value: float) -> float | None:

@@ -14,8 +14,8 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--out", metavar="DIR", required=True)
     for name, about in {"flips": "100", "controls": "45", "overlap": "40", "seed": "0"}.items():
         parser.add_argument(f"--{name}", type=int, metavar="N", help=f"({about})")
-    parser = command(steps, "score", score, "invariance, confirmed errors and kappa from filled-in sheets")
-    parser.add_argument("sheets", nargs="+", metavar="SHEET")
+    parser = command(steps, "score", score, "invariance, confirmed errors and agreement from filled-in sheets")
+    parser.add_argument("sheets", nargs="+", metavar="SHEET", help="a filled-in sheet, or a folder of them")
     parser.add_argument("--run", metavar="RUN", help="the run that the sheets came from, for confirmed errors")
     parser.add_argument("--json", action="store_true", dest="as_json")
 
