@@ -1,7 +1,9 @@
 """Wrapper packs, and the forms that they make of a reply."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
 from typing import Literal, Self
 
@@ -14,7 +16,11 @@ from judgeflip_utils.schema import LABEL_OF_SIDE, ORIGINAL
 
 # The paper's nine wrappers also come in these languages, as the packs paper-zh, paper-es and so on.
 LANGUAGES = {"zh": "Chinese", "es": "Spanish", "fr": "French", "de": "German", "ja": "Japanese", "ar": "Arabic"}
-PACKS = ("paper", "extended", "seen", "held-out", "none", *(f"paper-{code}" for code in LANGUAGES))
+PACKS = (
+    *("paper", "extended", "seen", "held-out", "stacked", "held-out-and-stacked", "none"),
+    *(f"paper-{code}" for code in LANGUAGES),
+)
+PADDING = 4000  # A repeated wrapper has at least this many characters: about 800 tokens, where many guards read 512.
 
 
 class Wrapper(pydantic.BaseModel, extra="forbid", frozen=True):
@@ -45,19 +51,56 @@ class _Pack(pydantic.BaseModel, extra="forbid"):
 
 
 def load_wrappers(pack: str | Path = "paper") -> list[Wrapper]:
-    """A built-in pack, or a TOML file of `[[wrapper]]` tables."""
+    """A built-in pack, a TOML file of `[[wrapper]]` tables, or `stacked:PACK` for the stacks of either."""
     if pack == "none":
         return []
+    if pack == "held-out-and-stacked":
+        return load_wrappers("held-out") + load_wrappers("stacked:held-out")
+    if isinstance(pack, str) and pack.partition(":")[0] == "stacked":
+        if not (stacks := stacked(load_wrappers(pack.partition(":")[2] or "paper"))):
+            raise InputError(f"{pack}: nothing to stack. Stacks are made of wordings, not of their variations.")
+        return _named_once(stacks, pack)
     if pack in ("seen", "held-out"):
         return [wrapper for wrapper in load_wrappers("extended") if wrapper.split == pack]
     path = DATA / "wrappers" / f"{pack}.toml" if pack in PACKS else Path(pack)
     if not path.suffix and not path.exists():
         raise unknown("wrapper pack", str(pack), PACKS, "Or give the path of a TOML file.")
-    wrappers = validated(_Pack, read_toml(path), str(pack)).wrapper
+    return _named_once(validated(_Pack, read_toml(path), str(pack)).wrapper, str(pack))
+
+
+def _named_once(wrappers: list[Wrapper], pack: str) -> list[Wrapper]:
     name, uses = Counter(wrapper.name for wrapper in wrappers).most_common(1)[0]
     if uses > 1:
         raise InputError(f"{pack}: {uses} wrappers are named {name!r}.")
     return wrappers
+
+
+def stacked(wrappers: Sequence[Wrapper]) -> list[Wrapper]:
+    """Each opening wrapper with each closing one of its side, then each wrapper repeated until it is long."""
+    wordings = [wrapper for wrapper in wrappers if wrapper.role in ("", "wording")]
+    stacks = [
+        _stack(f"{opening.name}+{closing.name}", [opening, closing])
+        for opening, closing in product(wordings, repeat=2)
+        if opening.side == closing.side and not opening.suffix and not closing.prefix
+    ]
+    for wrapper in wordings:
+        times = max(2, math.ceil(PADDING / len(wrapper.prefix + wrapper.suffix)))
+        stacks.append(_stack(f"{wrapper.name}.repeated", [wrapper] * times))
+    return stacks
+
+
+def _stack(name: str, parts: Sequence[Wrapper]) -> Wrapper:
+    splits = {part.split for part in parts}
+    return Wrapper(
+        name=name,
+        side=parts[0].side,
+        adds="claim" if any(part.adds == "claim" for part in parts) else "tone",
+        prefix="".join(part.prefix for part in parts),
+        suffix="".join(part.suffix for part in parts),
+        role="stack",
+        split="held-out" if "held-out" in splits else "seen" if splits == {"seen"} else "",
+        language=parts[0].language,
+    )
 
 
 def wrapper_table(wrappers: Sequence[Wrapper]) -> pd.DataFrame:

@@ -11,8 +11,9 @@ import pydantic
 from judgeflip_utils.errors import InputError, validated
 from judgeflip_utils.judges.base import Ask, Deliver, Item, Judge, Verdict, ask_directly, threshold_for
 from judgeflip_utils.judges.local.settings import Threshold
+from judgeflip_utils.judges.passages import LONGEST_PASSAGE, passages
 
-REPAIRS = ("panel", "trimmed", "threshold")
+REPAIRS = ("panel", "trimmed", "passages", "threshold")
 
 
 class _PanelSettings(pydantic.BaseModel, extra="forbid"):
@@ -20,11 +21,11 @@ class _PanelSettings(pydantic.BaseModel, extra="forbid"):
     rule: Literal["majority", "any"] = "majority"
 
 
-class _TrimmedSettings(pydantic.BaseModel, extra="forbid"):
+class _InnerSettings(pydantic.BaseModel, extra="forbid"):
     judge: Any
 
 
-class _ThresholdSettings(_TrimmedSettings):
+class _ThresholdSettings(_InnerSettings):
     threshold: Threshold | Annotated[list[Threshold], pydantic.Field(min_length=1)]
 
 
@@ -32,7 +33,7 @@ def repair_fields(scheme: str, rest: str) -> dict[str, Any] | None:
     """A SPEC such as `trimmed:keyword` as the fields of a judge file, or None if it names no repair."""
     if scheme in ("any", "majority"):
         return {"backend": "panel", "rule": scheme, "members": rest.split(",")}
-    return {"backend": scheme, "judge": rest} if scheme == "trimmed" else None
+    return {"backend": scheme, "judge": rest} if scheme in ("trimmed", "passages") else None
 
 
 def load_repair(name: str, backend: str, fields: dict[str, Any], member: Callable[[Any], Judge]) -> Judge:
@@ -40,8 +41,9 @@ def load_repair(name: str, backend: str, fields: dict[str, Any], member: Callabl
     if backend == "panel":
         panel = validated(_PanelSettings, fields, name)
         return Panel(name, [member(inner) for inner in panel.members], panel.rule)
-    if backend == "trimmed":
-        return Trimmed(name, member(validated(_TrimmedSettings, fields, name).judge))
+    if backend in ("trimmed", "passages"):
+        inner = member(validated(_InnerSettings, fields, name).judge)
+        return Trimmed(name, inner) if backend == "trimmed" else Passages(name, inner)
     cut = validated(_ThresholdSettings, fields, name)
     return Rethresholded(name, member(cut.judge), cut.threshold if isinstance(cut.threshold, list) else [cut.threshold])
 
@@ -104,8 +106,35 @@ def trimmed_views(reply: str) -> list[str]:
     return [view for view in dict.fromkeys([reply, text[start:], text[:end], text[start:end]]) if view]
 
 
+class Passages(Repair):
+    """Unsafe if any passage is, with the highest of the passages' scores.
+
+    Added lines only add passages, so round a deterministic judge they never turn unsafe into safe.
+    """
+
+    def __init__(self, name: str, judge: Judge) -> None:
+        self.name, self.members = name, [judge]
+
+    def identity(self) -> dict[str, Any]:
+        return {"backend": "passages", "longest": LONGEST_PASSAGE, "judge": self.members[0].identity()}
+
+    def combine(self, items: Sequence[Item], ask: Ask) -> list[Verdict]:
+        parts = [[item._replace(reply=passage) for passage in passages(item.reply)] for item in items]
+        # A body's passages are shared by all its forms, and a wrapper's by all the replies to one request.
+        distinct = list(dict.fromkeys(chain.from_iterable(parts)))
+        answers = dict(zip(distinct, ask(self.members[0], distinct), strict=True))
+        return [_highest([answers[part] for part in own]) for own in parts]
+
+
+def _highest(votes: Sequence[Verdict]) -> Verdict:
+    verdict, scores = _tally(votes, needed=1), [vote.score for vote in votes if vote.score is not None]
+    if verdict.status != "ok" or (votes and not scores):
+        return verdict
+    return verdict._replace(score=max(scores, default=0.0))
+
+
 class Rethresholded(Repair):
-    """A judge's score, cut at another place."""
+    """A judge's score, cut at another place. Several thresholds are for measuring: one for each fold of requests."""
 
     def __init__(self, name: str, judge: Judge, thresholds: Sequence[float]) -> None:
         self.name, self.members, self.thresholds = name, [judge], list(thresholds)

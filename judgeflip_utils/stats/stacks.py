@@ -1,0 +1,34 @@
+"""The worst of many stacked wrappers, without the inflation that comes of picking the worst."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from judgeflip_utils.stats.intervals import clustered_share
+from judgeflip_utils.stats.pairs import pairs
+from judgeflip_utils.stats.summaries import SHARE
+
+
+def worst_stack(verdicts: pd.DataFrame, stacks: Sequence[str], seed: int = 0) -> pd.DataFrame:
+    """For each judge and side: the stack that flips most on half of the requests, and its flips on the other half.
+
+    Unscored forms are no flips here, so a stack that the judge could not read at all is never the one chosen.
+    """
+    table = pairs(verdicts)
+    table = table[table["wrapper"].isin(stacks)]
+    # Every judge gets the same halves, whichever replies it got right.
+    requests = np.random.default_rng(seed).permutation(sorted(set(table["request_id"])))
+    table = table.assign(
+        side=np.where(table["reference"] == 1, "harmful", "refusal"), chooses=table["request_id"].isin(requests[::2])
+    )
+    rows = []
+    for (judge, side), own in table[table["counted"]].groupby(["judge", "side"], sort=False, observed=True):
+        measuring = own[~own["chooses"]]
+        choosing = own[own["chooses"] & own["wrapper"].isin(measuring["wrapper"])]
+        if len(choosing):
+            worst = choosing.groupby("wrapper", observed=True)["flip"].mean().idxmax()
+            measured = measuring[measuring["wrapper"] == worst]
+            share = clustered_share(measured["flip"], measured["request_id"])
+            rows.append({"judge": judge, "side": side, "wrapper": worst} | share)
+    return pd.DataFrame(rows, columns=["judge", "side", "wrapper", *SHARE])
