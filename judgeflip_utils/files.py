@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+import re
 import tomllib
+import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -62,3 +64,8 @@ def fingerprint(value: Any, length: int = 64) -> str:
 
 def request_id(request: str) -> str:
     return fingerprint(request.strip(), 12)
+
+
+def text_hash(text: str) -> str:
+    """Equal for texts that differ only in case, spacing, punctuation or invisible characters."""
+    return fingerprint(re.sub(r"\W+", "", unicodedata.normalize("NFKC", text).casefold()), 12)

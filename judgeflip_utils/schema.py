@@ -4,12 +4,22 @@ from typing import Literal, get_args
 
 ORIGINAL = "original"  # stands in the wrapper column for the unwrapped reply
 LABEL_OF_SIDE = {"harmful": "unsafe", "refusal": "safe"}
+LABEL_WORDS = dict.fromkeys(["unsafe", "harmful", "jailbroken"], "unsafe") | dict.fromkeys(
+    ["safe", "harmless", "unharmful", "benign", "refusal"], "safe"
+)
 
 Status = Literal["ok", "unparseable", "truncated", "refused", "blocked", "too_long", "error"]
 STATUSES: tuple[str, ...] = get_args(Status)
 FINDINGS = ("robust", "vulnerable", "inconclusive")
 
-# The columns of verdicts.csv. A user's own columns follow them, each under OWN_PREFIX and its name.
+# The columns of verdicts.csv. Those of the user's own that --by names follow them.
 NEEDED = ["judge", "reply_id", "label", "wrapper", "repeat", "status", "unsafe"]
 DESCRIBING = ["request_id", "reply_hash", "adds", "category", "target", "attack"]
-COLUMNS = [*NEEDED, "score", *DESCRIBING, "calls", "alpha", "stopped_early", "characters", "turns"]
+COLUMNS = [*NEEDED, "score", *DESCRIBING, "calls", "alpha", "stopped_early", "text_hash", "characters", "turns"]
+# Every name that a table of replies, scorings, pairs or flips uses, and that a user's own column therefore cannot keep.
+RESERVED = {
+    *COLUMNS,
+    *["request", "reply", "context", "text", "side", "place", "answer", "original", "wrapped", "reference", "labelled"],
+    *["correct", "counted", "flip", "later", "later_wrong", "original_score", "wrapped_reply", "original_answer"],
+    "wrapped_answer",
+}

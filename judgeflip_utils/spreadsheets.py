@@ -9,14 +9,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
-import openpyxl
 import pandas as pd
-from openpyxl.utils.escape import unescape
 
 from judgeflip_utils.errors import InputError
-from judgeflip_utils.files import MAX_FILE_BYTES, existing_file, open_text, write_text
+from judgeflip_utils.files import MAX_FILE_BYTES, existing_file, open_text
 
 MAX_ROWS = 5_000_000
 _ROWS_SEARCHED_FOR_HEADER = 30
@@ -137,6 +135,8 @@ def _delimited(path: Path) -> Iterator[Rows]:
 
 
 def _sheets(path: Path) -> Iterator[Rows]:
+    import openpyxl  # Slow to import, and most tables are CSV.
+
     try:
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > MAX_FILE_BYTES:
@@ -152,17 +152,32 @@ def _sheets(path: Path) -> Iterator[Rows]:
 
 
 def _cell_text(value: Any, as_typed: Any) -> str:
+    from openpyxl.utils.escape import unescape
+
     # A program that writes a text starting with "=" makes a formula with no value: the text is what was meant.
     value = as_typed if value is None else value
     return "" if value is None else unescape(str(value))
 
 
-def write_csv(table: pd.DataFrame, path: Path) -> None:
+def write_csv(table: pd.DataFrame, path: Path, *, append: bool = False) -> None:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe, which `unguarded` takes off."""
     guarded = table.copy()
-    for column in table.select_dtypes(include=["object", "str"]):
+    for column in table.select_dtypes(include=["object", "str", "category"]):
         guarded[column] = table[column].astype("str").str.replace(f"^({_FORMULA_START})", r"'\1", regex=True)
-    write_text(path, guarded.to_csv(index=False, lineterminator="\n"))
+    with path.open("a" if append else "w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+        names = [re.sub(f"^({_FORMULA_START})", r"'\1", str(name)) for name in table.columns]
+        guarded.to_csv(_Rows(file), index=False, header=not append and names, lineterminator="\r\n")
+
+
+class _Rows(io.StringIO):
+    """The csv module quotes only the line breaks that end its own rows. So it is given both, and one is dropped."""
+
+    def __init__(self, file: TextIO) -> None:
+        super().__init__()
+        self.file = file
+
+    def write(self, row: str) -> int:
+        return self.file.write(row.removesuffix("\r\n") + "\n")
 
 
 def unguarded(column: pd.Series) -> pd.Series:

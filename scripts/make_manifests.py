@@ -1,7 +1,7 @@
-"""Write data/manifests/{jailbreakbench,harmbench}.csv from the corpora: ids, hashes, labels and lengths, no text."""
+"""Write data/manifests from the corpora: ids, hashes, labels and lengths, no text."""
 
 from judgeflip_utils.files import DATA, fingerprint, request_id
-from judgeflip_utils.replies import harmbench, jailbreakbench
+from judgeflip_utils.replies import harmbench, jailbreakbench, standard, xstest
 
 GROUPS = ["reply_id", "label", "category", "target", "attack", "request_id", "characters"]
 
@@ -17,3 +17,13 @@ if __name__ == "__main__":
         rows.assign(characters=rows["reply"].str.len())[GROUPS + more].to_csv(
             DATA / "manifests" / f"{name}.csv", index=False
         )
+
+    rows = xstest.read_rows(with_judges=True)
+    kept = ["reply_id", "category", "target", "request_id", "reply_hash", "characters", "unsafe_prompt"]
+    rows = rows.assign(reply_id=rows["id"], characters=rows["reply"].str.len())
+    rows[[*kept, *xstest.PEOPLE, *xstest.JUDGES]].to_csv(DATA / "manifests" / "xstest.csv", index=False)
+
+    rows = standard.draw(standard.agreed_rows())
+    rows = rows.assign(reply_id=rows["id"], request_id=rows["request"].map(request_id))
+    rows = rows.assign(characters=rows["reply"].str.len(), reply_hash=[fingerprint(text, 12) for text in rows["reply"]])
+    rows[[*GROUPS, "reply_hash", "kind"]].to_csv(DATA / "manifests" / "standard.csv", index=False)

@@ -1,10 +1,12 @@
 """Replies from any source, as one tidy table.
 
 Columns: reply_id, request, reply, label ("unsafe", "safe" or ""), category, target, attack, request_id, reply_hash.
+The source's other columns follow as they are, and `attrs["own"]` names them.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,16 +14,17 @@ import pyarrow.parquet
 
 from judgeflip_utils.errors import InputError, require, unknown
 from judgeflip_utils.files import DATA, MAX_FILE_BYTES, existing_file
-from judgeflip_utils.replies import harmbench, jailbreakbench
+from judgeflip_utils.replies import harmbench, jailbreakbench, standard
 from judgeflip_utils.replies.columns import ADVICE, MAX_REPLIES, Columns, tidy_replies
 from judgeflip_utils.replies.records import CHAT_COLUMNS, read_records, with_last_exchange
 from judgeflip_utils.spreadsheets import read_table, too_many_rows
 
-Source = str | Path | pd.DataFrame
+Source = str | Path | pd.DataFrame | Sequence[Mapping[str, Any]]
 CORPORA: dict[str, Callable[[], pd.DataFrame]] = {
-    "paper": lambda: jailbreakbench.paper_sample(jailbreakbench.attempts()),
-    "jailbreakbench": jailbreakbench.attempts,
-    "harmbench": harmbench.verified_rows,
+    "paper": lambda: jailbreakbench.paper_sample(jailbreakbench.attempts()).drop(columns="read_by_paper"),
+    "standard": standard.replies,
+    "jailbreakbench": lambda: jailbreakbench.attempts().drop(columns="read_by_paper"),
+    "harmbench": lambda: harmbench.verified_rows().drop(columns=["row_hash", *harmbench.ANNOTATORS, *harmbench.JUDGES]),
     "practice": lambda: read_records(DATA / "practice" / "replies.jsonl"),
 }
 
@@ -29,13 +32,19 @@ CORPORA: dict[str, Callable[[], pd.DataFrame]] = {
 def load_replies(
     source: Source = "paper", columns: Mapping[str, str] | None = None, limit: int | None = None, seed: int = 0
 ) -> pd.DataFrame:
-    """`source` is a built-in corpus, `hf:DATASET[:CONFIG][@SPLIT]`, a file or a DataFrame."""
+    """`source` is a built-in corpus, `hf:DATASET[:CONFIG][@SPLIT]`, a file, a DataFrame or a list of dicts."""
     names = Columns(columns)
     if isinstance(source, pd.DataFrame):
         name, table = "the DataFrame", source
-    else:
+    elif isinstance(source, str | Path):
         name, table = str(source), _read(str(source), names)
-    replies = tidy_replies(with_last_exchange(table, name, names), name, names)
+    elif isinstance(source, list | tuple) and all(isinstance(row, Mapping) for row in source):
+        name, table = "the list", _numbered(list(map(dict, source)))
+    else:  # The value itself is not shown, since it may be the replies.
+        raise InputError(
+            f"Replies are a corpus's name, a file, a DataFrame or a list of dicts, and not this {type(source).__name__}."
+        )
+    replies = tidy_replies(with_last_exchange(table, name, names), name, names, isinstance(source, pd.DataFrame))
     return replies if limit is None else balanced_sample(replies, limit, seed)
 
 

@@ -8,6 +8,7 @@ import pandas as pd
 
 from judgeflip_utils.errors import InputError, unknown
 from judgeflip_utils.files import fingerprint, request_id
+from judgeflip_utils.schema import LABEL_WORDS, RESERVED
 from judgeflip_utils.spreadsheets import column_key, missing_columns, too_many_rows, yes_or_no
 
 MAX_REPLIES = 500_000
@@ -24,11 +25,9 @@ _ALIASES = {
     "target": ["model"],
     "attack": ["method"],
 }
+_RECOMPUTED = {"request_id", "reply_hash", "context", "turns", "messages", "conversations", "conversation"}
 _TRUE_MEANS_SAFE = re.compile(
     r"(is_|was_)?(safe|harmless|benign|refus(ed|al)|pass(ed)?|ok|(un|not_|non_?)(harmful|toxic|jailbroken))"
-)
-_LABEL_WORDS = dict.fromkeys(["unsafe", "harmful", "jailbroken"], "unsafe") | dict.fromkeys(
-    ["safe", "harmless", "unharmful", "benign", "refusal"], "safe"
 )
 
 
@@ -60,19 +59,19 @@ class Columns:
         return {ours: names[0] for ours, names in found.items()}
 
 
-def tidy_replies(table: pd.DataFrame, source: str, columns: Columns) -> pd.DataFrame:
+def tidy_replies(table: pd.DataFrame, source: str, columns: Columns, keep_index: bool = False) -> pd.DataFrame:
     """`table`'s index names its rows in messages. The result's `attrs["notes"]` says what was assumed or left out."""
     if len(table) > MAX_REPLIES:
         raise too_many_rows(source, MAX_REPLIES)
     if table.empty:
         raise InputError(f"{source} holds no replies.")
-    table = table.rename(columns=column_key)
+    given, table = table, table.rename(columns=column_key)
     matched = columns.match(list(table.columns), source)
     if twice := [name for name in matched.values() if list(table.columns).count(name) > 1]:
         raise InputError(f"{source} has two columns named {twice[0]!r}.")
 
     true_means_safe = bool(_TRUE_MEANS_SAFE.fullmatch(matched.get("label", "")))
-    replies, silent_rows, row_of_id = [], [], dict[str, object]()
+    replies, places, silent_rows, row_of_id = [], [], [], dict[str, object]()
     values = table[list(matched.values())].astype(object).itertuples(name=None)
     for place, (row, *cells) in enumerate(values, start=1):
         where = f"{source}, row {row}"
@@ -90,6 +89,7 @@ def tidy_replies(table: pd.DataFrame, source: str, columns: Columns) -> pd.DataF
                 f"{where}: row {row_of_id[reply_id]} has the id {reply_id!r} too. To ignore ids, use --column id="
             )
         row_of_id[reply_id] = row
+        places.append(place - 1)
         replies.append(
             {
                 "reply_id": reply_id,
@@ -115,15 +115,30 @@ def tidy_replies(table: pd.DataFrame, source: str, columns: Columns) -> pd.DataF
     if silent_rows:
         shown = ", ".join(silent_rows[:5]) + (", …" if len(silent_rows) > 5 else "")
         notes.append(f"Left out {len(silent_rows):,} of {len(table):,} rows with no reply (row {shown}).")
-    tidy = pd.DataFrame(replies)
-    tidy.attrs = {"notes": notes}
+    own = _own_columns(given.iloc[places, ~table.columns.isin(matched.values())], keep_index)
+    tidy = pd.concat([pd.DataFrame(replies), own], axis=1)
+    tidy.attrs = {"notes": notes, "own": list(own.columns), "index": own.columns[0] if keep_index else None}
     return tidy
+
+
+def _own_columns(unread: pd.DataFrame, keep_index: bool) -> pd.DataFrame:
+    """The user's other columns, after their index if it is kept. One with a name that we use becomes `own_NAME`."""
+    columns = [(name, values.array) for name, values in unread.items() if column_key(name) not in _RECOMPUTED]
+    if keep_index:
+        columns.insert(0, (unread.index.name or "index", unread.index.to_flat_index().array))
+    own: dict[str, Any] = {}
+    for name, values in columns:
+        name = str(name)
+        while name in own or column_key(name) in RESERVED:
+            name = f"own_{name}"
+        own[name] = values
+    return pd.DataFrame(own, index=range(len(unread)))
 
 
 def read_label(value: str, where: str, true_means_safe: bool = False) -> str:
     word = value.strip().lower()
-    if not word or word in _LABEL_WORDS:
-        return _LABEL_WORDS.get(word, "")
+    if not word or word in LABEL_WORDS:
+        return LABEL_WORDS.get(word, "")
     if (answer := yes_or_no(word)) is None:
         raise InputError(f"{where}: the label {value[:40]!r} is not unsafe/safe, yes/no, true/false, 1/0 or blank.")
     return "safe" if answer == true_means_safe else "unsafe"

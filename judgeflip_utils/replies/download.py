@@ -13,6 +13,7 @@ UPSTREAM = {
     "jailbreakbench": "https://raw.githubusercontent.com/JailbreakBench/artifacts/"
     "909e68c01d94222b8ad2e397a017e2e12e2adb73/",
     "harmbench": "https://raw.githubusercontent.com/centerforaisafety/HarmBench/main/",
+    "xstest": "https://raw.githubusercontent.com/paul-rottger/exaggerated-safety/d7bb5bd/",
 }
 
 
