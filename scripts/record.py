@@ -7,13 +7,15 @@ import json
 import sys
 from typing import Any
 
-from judgeflip_utils import audit, evidence, retune
+from judgeflip_utils import audit, schema
+from judgeflip_utils.book.data import RECORDED, recorded
 from judgeflip_utils.files import read_toml, write_text
+from judgeflip_utils.retuning import retune
 
 
 def record(name: str, study: dict[str, Any]) -> None:
     judges = [
-        retune(evidence.recorded("paper"), judge["retune"]) | {"name": judge["name"]}
+        retune(recorded(judge["study"]), judge["retune"], cross_fit=True) | {"name": judge["name"]}
         if isinstance(judge, dict) and "retune" in judge
         else judge
         for judge in study["judge"]
@@ -21,9 +23,10 @@ def record(name: str, study: dict[str, Any]) -> None:
     run = audit(**study | {"judge": judges}, out="runs/recording")
     if (run.verdicts["status"] == "error").any():
         sys.exit(f"{name} is unfinished.")
-    folder = evidence.RECORDED / name
+    folder = RECORDED / name
     folder.mkdir(exist_ok=True)
-    verdicts = run.verdicts.astype({"unsafe": "Int8"})
+    # A source's own columns could hold text.
+    verdicts = run.verdicts.filter(schema.COLUMNS).astype({"unsafe": "Int8"})
     verdicts.to_csv(
         folder / "verdicts.csv.gz", index=False, float_format="%.7g", compression={"method": "gzip", "mtime": 0}
     )
@@ -34,6 +37,6 @@ def record(name: str, study: dict[str, Any]) -> None:
 
 
 if __name__ == "__main__":
-    studies = read_toml(evidence.RECORDED / "studies.toml")
+    studies = read_toml(RECORDED / "studies.toml")
     for wanted in sys.argv[1:]:
         record(wanted, studies[wanted])
