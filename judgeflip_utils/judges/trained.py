@@ -33,7 +33,7 @@ _BATCH = 8
 _ITEMS_AT_ONCE = 512
 _REGULARISATION = 0.01
 _WRAPPED_COPIES = 3
-_PASSAGE_PENALTY = 0.1
+_PASSAGE_PENALTY = 0.2
 _WRAPPER_WEIGHT = 0.1  # Of all the wrappers together, where the replies of each label weigh 1.
 
 
@@ -126,7 +126,7 @@ class TrainedGuard(Judge):
         if (head := self.settings.head) is not None:
             return [Head(np.array(head[:-1]), head[-1])]
         texts = [*self.examples["text"], *self._wrapper_texts()]
-        vectors = self.embed(list(dict.fromkeys(chain.from_iterable(map(self._parts, texts)))))
+        vectors = self._vectors(list(dict.fromkeys(chain.from_iterable(map(self._parts, texts)))))
         fit = self._fit_passages if self.settings.passages else _fit_whole
         heads = []
         for rows in self._training_sets():
@@ -156,11 +156,18 @@ class TrainedGuard(Judge):
                 parts = {index: self._parts(items[index].reply) for index in indices[start : start + _ITEMS_AT_ONCE]}
                 new = dict.fromkeys(part for own in parts.values() for part in own if part not in scores)
                 scores |= new
-                for text, vector in self.embed(list(new)).items():
+                for text, vector in self._vectors(list(new)).items():
                     scores[text] = np.array([head.predict_proba([vector])[0, 1] for head in self.heads])
                 for index, own in parts.items():
                     fold = request_fold(items[index].request, len(self.heads))
                     deliver(index, _verdict([scores[part] for part in own], fold))
+
+    def _vectors(self, texts: Sequence[str]) -> dict[str, np.ndarray]:
+        """Short lines have long vectors, and would win the maximum by length alone. So passages are scaled to 1."""
+        vectors = self.embed(texts)
+        if self.settings.passages:
+            return {text: vector / np.linalg.norm(vector) for text, vector in vectors.items()}
+        return vectors
 
     def _parts(self, text: str) -> list[str]:
         return passages(text) if self.settings.passages else [text]
