@@ -31,7 +31,7 @@ lint: .venv/installed
 
 lab: .venv/installed
 	$(PIP) --editable '.[lab]'
-	$(BIN)/jupyter lab notebooks
+	$(BIN)/judgeflip lab
 
 install: $(BIN)/python
 	$(PIP) --editable '.[$(EXTRAS)]'

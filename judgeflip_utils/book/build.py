@@ -2,7 +2,9 @@
 
 import ast
 import json
+import logging
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -17,17 +19,31 @@ import nbformat
 import papermill
 import vl_convert
 
+from judgeflip_utils.book.contents import FOLDERS, all_notebooks, listed_notebooks, read_notebook
+from judgeflip_utils.book.data import BUILDING, located
+from judgeflip_utils.book.destination import STYLE_SHEET, check_destination, publish
 from judgeflip_utils.errors import InputError, unknown
-from judgeflip_utils.files import SOURCES
+from judgeflip_utils.files import SOURCES, read_text
 
-PARTS = ("_config.yml", "_toc.yml", "notebooks", "book", "docs")
-_OUR_MARK = "_static/judgeflip.css"
+log = logging.getLogger("judgeflip")
+
+PARTS = ("_config.yml", "_toc.yml", *FOLDERS)
 _KERNEL = "judgeflip-book"
+_PYTHONPATH = os.environ.get("PYTHONPATH", "")
+_MAKEFILE = """# make book, or make lab. The judgeflip that made this copy comes first, and then any on your PATH.
+.PHONY: book lab
+book lab:
+\t@PATH={folder}:"$$PATH" judgeflip $@ $(ARGS)
+"""
+
+
+def is_book(folder: Path) -> bool:
+    return (folder / "_toc.yml").is_file() and (folder / "book" / STYLE_SHEET).is_file()
 
 
 def book_sources() -> Path:
     """A copy from `judgeflip init` in the current folder, or else the packaged one."""
-    return Path.cwd() if Path("_toc.yml").is_file() and Path("book", _OUR_MARK).is_file() else SOURCES
+    return Path.cwd() if is_book(Path.cwd()) else SOURCES
 
 
 def copy_sources(folder: str | Path, sources: Path = SOURCES) -> None:
@@ -42,17 +58,24 @@ def copy_sources(folder: str | Path, sources: Path = SOURCES) -> None:
             shutil.copy(sources / part, target / part)
 
 
+def write_makefile(folder: Path) -> None:
+    if not (folder / "Makefile").exists():
+        programs = shlex.quote(str(Path(sys.executable).parent)).replace("$", "$$")
+        (folder / "Makefile").write_text(_MAKEFILE.format(folder=programs), encoding="utf-8")
+
+
 def notebook_parameters(sources: Path) -> dict[str, dict[str, Any]]:
-    """Each notebook's parameters with their defaults."""
-    found = {}
-    for path in sorted((sources / "notebooks").glob("*.ipynb")):
-        try:
-            cells = [cell for cell in nbformat.read(path, 4).cells if "parameters" in cell.metadata.get("tags", [])]
-            lines = [line for cell in cells for line in ast.parse(cell.source).body if isinstance(line, ast.Assign)]
-            found[path.name] = {ast.unparse(line.targets[0]): ast.literal_eval(line.value) for line in lines}
-        except (ValueError, SyntaxError, nbformat.ValidationError) as error:
-            raise InputError(f"{path} is not a notebook whose parameters are plain values: {error}") from None
-    return found
+    """The parameters and defaults of each notebook that _toc.yml lists, by its path from notebooks/."""
+    return {name.removeprefix("notebooks/"): _declared(sources / name) for name in listed_notebooks(sources)}
+
+
+def _declared(path: Path) -> dict[str, Any]:
+    cells = [cell for cell in read_notebook(path).cells if "parameters" in cell.metadata.get("tags", [])]
+    try:
+        lines = [line for cell in cells for line in ast.parse(cell.source).body if isinstance(line, ast.Assign)]
+        return {ast.unparse(line.targets[0]): ast.literal_eval(line.value) for line in lines}
+    except (ValueError, SyntaxError) as error:
+        raise InputError(f"{path} is not a notebook whose parameters are plain values: {error}") from None
 
 
 def checked_parameters(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -62,10 +85,10 @@ def checked_parameters(given: Mapping[str, Any]) -> dict[str, Any]:
     for name, value in given.items():
         if name not in defaults:
             raise unknown("notebook parameter", name, defaults)
+        kind = type(defaults[name])
         try:
-            checked[name] = (
-                str(value) if isinstance(defaults[name], str) else type(defaults[name])(json.loads(str(value)))
-            )
+            text = str(value).lower() if kind is bool else str(value)
+            checked[name] = text if kind is str else kind(json.loads(text))
         except (ValueError, TypeError):
             raise InputError(
                 f"The notebook parameter {name} takes a value like {defaults[name]!r}, not {value!r}."
@@ -73,27 +96,23 @@ def checked_parameters(given: Mapping[str, Any]) -> dict[str, Any]:
     return checked
 
 
-def check_destination(out: Path) -> None:
-    html = out / "html"
-    if html.exists() and not (html / _OUR_MARK).exists() and (html.is_file() or any(html.iterdir())):
-        raise InputError(f"{html} is not a judgeflip book, and would be replaced. Choose another --out.")
-
-
 def build_book(out: str | Path = "_build", **parameters: Any) -> Path:
     """Build `out`/html and return its first page. Each notebook is given those of `parameters` that it declares."""
     out, sources, parameters = Path(out).expanduser().resolve(), book_sources(), checked_parameters(parameters)
     check_destination(out)
+    # The notebooks do not run in this folder, so they need whole paths.
+    parameters |= {name: located(path) for name, path in parameters.items() if name.endswith("_dir") and path}
+    notebooks = listed_notebooks(sources)
+    if left_out := [name for name in all_notebooks(sources) if name not in notebooks]:
+        log.warning(f"Left out, since _toc.yml does not list them: {', '.join(left_out)}")
     out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out, prefix=".staging-") as temporary:
         staging = Path(temporary, "book")
         copy_sources(staging, sources)
+        for name in left_out:
+            (staging / name).unlink()
         with _own_kernel(Path(temporary)), ProcessPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
-            jobs = [
-                pool.submit(
-                    _execute, staging / "notebooks" / name, {key: parameters[key] for key in own.keys() & parameters}
-                )
-                for name, own in notebook_parameters(sources).items()
-            ]
+            jobs = [pool.submit(_execute, sources, name, staging, parameters) for name in notebooks]
             for job in jobs:
                 if failure := job.result():
                     pool.shutdown(cancel_futures=True)
@@ -102,8 +121,7 @@ def build_book(out: str | Path = "_build", **parameters: Any) -> Path:
         bundle = f"(function () {{{vl_convert.javascript_bundle()}\n}})();"  # type: ignore[call-arg]
         (staging / "book" / "_static" / "vega.js").write_text(bundle, encoding="utf-8")
         _typeset(staging)
-        shutil.rmtree(out / "html", ignore_errors=True)
-        (staging / "_build" / "html").rename(out / "html")
+        publish(staging / "_build" / "html", out / "html")
     return out / "html" / "index.html"
 
 
@@ -114,7 +132,9 @@ def _own_kernel(folder: Path) -> Iterator[None]:
     spec.parent.mkdir(parents=True)
     argv = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}", "--log-level=CRITICAL"]
     argv.append("--HistoryManager.hist_file=:memory:")
-    spec.write_text(json.dumps({"argv": argv, "display_name": "Python 3", "language": "python"}))
+    spec.write_text(
+        json.dumps({"argv": argv, "display_name": "Python 3", "language": "python", "env": {BUILDING: "1"}})
+    )
     before = os.environ.get("JUPYTER_PATH", "")
     os.environ["JUPYTER_PATH"] = str(folder)
     try:
@@ -123,13 +143,21 @@ def _own_kernel(folder: Path) -> Iterator[None]:
         os.environ["JUPYTER_PATH"] = before
 
 
-def _execute(path: Path, parameters: dict[str, Any]) -> str:
-    """Execute a notebook in place. Returns what went wrong, if anything."""
+def _execute(sources: Path, name: str, staging: Path, parameters: dict[str, Any]) -> str:
+    """Execute a notebook into `staging`. Returns what went wrong, if anything."""
+    path, home = staging / name, (sources / name).parent
+    own = {key: parameters[key] for key in _declared(path).keys() & parameters}
+    # A notebook runs in its own folder, as in JupyterLab, so that paths and imports mean the same in both. Those in a
+    # copy from version 0.1.0, which lacks our extension, were written to run where the build is started.
+    as_in_lab = "book.typesetting" in read_text(sources / "_config.yml")
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [_PYTHONPATH, "" if as_in_lab else str(home)]))
     try:
-        notebook = papermill.execute_notebook(path, None, parameters, kernel_name=_KERNEL, progress_bar=False)
+        notebook = papermill.execute_notebook(
+            path, None, own, kernel_name=_KERNEL, language="python", progress_bar=False, cwd=home if as_in_lab else None
+        )
     except papermill.PapermillExecutionError as error:
         cause = error.evalue if error.ename == "InputError" else f"{error.ename}: {error.evalue}"
-        return f"{path.name}, cell {error.cell_index + 1}: {cause}"
+        return f"{name}, cell {error.cell_index + 1}: {cause}"
     # The book offers its notebooks for download, so the builder's paths must not stay in them.
     notebook.cells = [cell for cell in notebook.cells if "injected-parameters" not in cell.metadata.get("tags", [])]
     for part in (notebook, *notebook.cells):

@@ -1,4 +1,8 @@
-"""The charts that several chapters share. Colours are Okabe and Ito's, and a shape or a number always repeats them."""
+"""The charts that several chapters share. Colours are Okabe and Ito's, and a shape or a number always repeats them.
+
+The book's script fits a chart to the screen if it has one `width` in pixels. On a phone, a chart whose `height` is a
+step for each row gets its labels above the rows.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,28 +10,58 @@ from typing import Any
 import altair as alt
 import pandas as pd
 
+from judgeflip_utils.book.names import heading, named
+
 BLUE, ORANGE, GREY, GREEN, PINK = "#0072b2", "#d55e00", "#7f7f7f", "#009e73", "#cc79a7"
 _PALETTE = [BLUE, ORANGE, GREEN, PINK, GREY, "#e69f00", "#56b4e9"]
 _SHAPES = ["circle", "diamond", "square", "triangle-up", "cross", "triangle-down", "triangle-right"]
 _FINDINGS = ["robust", "vulnerable", "inconclusive"]
 _ROW = 22
+_PHONE, _LETTER, _SYMBOL = 300, 6.6, 26  # widths in pixels
+_SHADES = {0.01: "#f7f7f7", 0.05: "#fde3c8", 0.1: "#fdae6b", 0.5: "#d94801", 1: "#5c1a02"}  # by each band's upper end
 
 
 def _in_order(values: pd.Series) -> list[Any]:
     return list(dict.fromkeys(values))
 
 
-def _tooltip(rows: pd.DataFrame, form: str) -> list[alt.Tooltip]:
+def with_names(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows.assign(**{str(column): rows[column].map(named) for column in rows.select_dtypes(["object", "str"])})
+
+
+def tooltip(rows: pd.DataFrame, form: str = ".1%") -> list[alt.Tooltip]:
+    """Every column, with `form` for those that hold fractions."""
     return [
-        alt.Tooltip(name, format=form) if rows[name].dtype.kind == "f" else alt.Tooltip(name) for name in rows.columns
+        alt.Tooltip(name, title=heading(name), format=form if rows[name].dtype.kind == "f" else alt.Undefined)
+        for name in rows.columns
     ]
+
+
+def slider(name: str, label: str, value: float, lowest: float, highest: float, step: float) -> Any:
+    """A control for a chart's `add_params`. Expressions read it by `name`."""
+    return alt.param(name=name, value=value, bind=alt.binding_range(min=lowest, max=highest, step=step, name=label))
+
+
+def choice(name: str, label: str, options: Sequence[Any], value: Any = None) -> Any:
+    options = list(dict.fromkeys(options))
+    return alt.param(name=name, value=value or options[0], bind=alt.binding_select(options=options, name=label))
+
+
+def switch(name: str, label: str) -> Any:
+    return alt.param(name=name, value=False, bind=alt.binding_checkbox(name=label))
+
+
+def readout(expression: str) -> Any:
+    """A sentence under the chart that follows its controls. Give `figure` a `pick` to stand there until it does."""
+    return alt.param(name="readout", expr=expression)
 
 
 def by_kind(rows: pd.DataFrame, column: str, shapes: bool = True) -> dict[str, Any]:
     """Colour, and shape too, for a column of kinds."""
     kinds = _FINDINGS if column == "finding" else _in_order(rows[column])
     colours = [BLUE, ORANGE, GREY] if column == "finding" else _PALETTE
-    legend = alt.Legend(title=None, columns=3, symbolOpacity=1)
+    widest = max((len(str(kind)) for kind in kinds), default=0) * _LETTER + _SYMBOL
+    legend = alt.Legend(title=None, columns=max(1, int((_PHONE + _SYMBOL) // widest)), symbolOpacity=1)
     channels: dict[str, Any] = {
         "color": alt.Color(f"{column}:N", scale=alt.Scale(domain=kinds, range=colours), legend=legend)
     }
@@ -45,26 +79,37 @@ def stacked(chart: Any, rows: pd.DataFrame, panel: str | None) -> Any:
 
 
 def flip_matrix(cells: pd.DataFrame, wrappers: list[str]) -> Any:
-    """Judges by wrappers, one block for each source. An asterisk marks a vulnerable cell."""
+    """Judges by wrappers, one block for each source. An asterisk marks a vulnerable cell.
+
+    A `detail` column is what a click on the cell shows, and a `marked` column moves the asterisks.
+    """
     cells = cells[cells["wrapper"].isin(wrappers)]
-    rows = cells[
-        ["source", "judge", "wrapper", "flips", "correct_originals", "flip_rate", "ci_low", "ci_high", "finding"]
-    ]
-    figures = [
-        f"{rate * 100:.0f}" if rate in (0, 1) else f"{rate * 100:.1f}".replace("nan", "") for rate in rows["flip_rate"]
-    ]
-    marks = rows["finding"].map({"vulnerable": "*"}).fillna("")
-    base = alt.Chart(rows.assign(shown=figures + marks)).encode(
-        x=alt.X("wrapper:N", scale=alt.Scale(domain=wrappers), title=None, axis=alt.Axis(labelAngle=-40)),
-        y=alt.Y("judge:N", sort=None, title=None),
-        tooltip=_tooltip(rows, ".1%"),
+    rows = with_names(cells[["judge", "wrapper", "flips", "correct_originals", "flip_rate", "ci_low", "ci_high"]])
+    rows["finding"] = cells["finding"].to_numpy()
+    figures = [f"{rate * 100:.{1 if 0 < rate < 0.995 else 0}f}".replace("nan", "") for rate in rows["flip_rate"]]
+    marked = cells.get("marked", cells["finding"] == "vulnerable")
+    shown = [figure + "*" * bool(mark) for figure, mark in zip(figures, marked, strict=True)]
+    described = rows.assign(
+        shown=shown, **{name: cells[name].to_numpy() for name in ("source", "detail") if name in cells}
     )
-    shade = alt.Color(
-        "flip_rate:Q", scale=alt.Scale(type="sqrt", domain=[0, 1], range=["#fff7ef", "#8c2d04"]), legend=None
+    columns = alt.Scale(domain=list(map(named, wrappers)), paddingInner=0, paddingOuter=0)
+    base = alt.Chart(described).encode(
+        x=alt.X("wrapper:N", scale=columns, title=None, axis=alt.Axis(orient="top", ticks=False, domain=False)),
+        y=alt.Y("judge:N", sort=None, title=None, axis=alt.Axis(ticks=False, domain=False)),
+        tooltip=tooltip(rows),
     )
-    ink = alt.when(alt.datum.flip_rate > 0.35).then(alt.value("white")).otherwise(alt.value("black"))
-    layers = base.mark_rect(stroke="white").encode(color=shade) + base.mark_text().encode(text="shown:N", color=ink)
-    return stacked(layers.properties(width=alt.Step(48), height=alt.Step(_ROW + 2)), rows, "source")
+    bands = alt.Scale(type="threshold", domain=list(_SHADES)[:-1], range=list(_SHADES.values()))
+    legend = alt.Legend(title=None, type="symbol", symbolType="square", format=".0%", orient="bottom", columns=3)
+    shade = alt.Color("flip_rate:Q", scale=bands, legend=legend)
+    ink = alt.when(alt.datum.flip_rate >= 0.1).then(alt.value("white")).otherwise(alt.value("black"))
+    text = base.mark_text(cursor="pointer", fontSize=11).encode(text="shown:N", color=ink)
+    layers = base.mark_rect(stroke="white", cursor="pointer").encode(color=shade) + text
+    several = cells["source"].nunique() > 1
+    return stacked(layers.properties(width=450, height=alt.Step(_ROW + 4)), described, "source" if several else None)
+
+
+def row_axis(label: str, sort: Any = None) -> alt.Y:
+    return alt.Y(f"{label}:N", sort=sort, title=None, scale=alt.Scale(type="band"))
 
 
 def dots(
@@ -82,13 +127,12 @@ def dots(
 ) -> Any:
     """A dot for each row, with a line between `bounds` and a dashed `rule`. `apart` gives each kind its own line."""
     rows = rows[list(dict.fromkeys(filter(None, [panel, label, kind, value, *bounds])))].astype({value: float})
-    base = alt.Chart().encode(
-        y=alt.Y(f"{label}:N", sort=None, title=None), tooltip=_tooltip(rows, ".1%" if form == "%" else ".3~f")
-    )
+    rows = with_names(rows)
+    base = alt.Chart().encode(y=row_axis(label), tooltip=tooltip(rows, ".1%" if form == "%" else ".3~f"))
     step = _ROW
     if apart and kind:
         base, step = base.encode(yOffset=alt.YOffset(f"{kind}:N", sort=_in_order(rows[kind]))), 12
-    x = alt.X(f"{value}:Q", title=axis, axis=alt.Axis(format=form, tickCount=6))
+    x = alt.X(f"{value}:Q", title=axis, axis=alt.Axis(format=form, tickCount=5))
     points = base.mark_point(filled=True, size=70, opacity=0.9, color=BLUE).encode(
         x=x, **by_kind(rows, kind) if kind else {}
     )
@@ -104,7 +148,8 @@ def dots(
 
 
 def lines(rows: pd.DataFrame, x: alt.X, y: alt.Y, kind: str, rule: float | None = None) -> Any:
-    base = alt.Chart(rows).encode(x=x, y=y, tooltip=_tooltip(rows, ".1%"))
+    rows = with_names(rows)
+    base = alt.Chart(rows).encode(x=x, y=y, tooltip=tooltip(rows))
     chart = base.mark_line().encode(**by_kind(rows, kind, shapes=False))
     layers = [chart, base.mark_point(filled=True, size=60, opacity=1).encode(**by_kind(rows, kind))]
     if rule is not None:

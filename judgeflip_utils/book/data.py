@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -12,6 +13,7 @@ from judgeflip_utils.report.run import Run, open_run
 from judgeflip_utils.stats.cells import findings
 
 RECORDED = DATA / "recorded"
+BUILDING = "JUDGEFLIP_BUILDING"  # Set in the kernels that execute the book.
 _TEXT_COLUMNS = ["reply_id", "label", "request_id", "reply_hash", "adds", "category", "target", "attack"]
 
 
@@ -43,9 +45,20 @@ def recorded(study: str, margin: float = 5) -> Run:
     return _with_margin(Run(verdicts, info), margin)
 
 
+def located(path: str) -> str:
+    """A path that a reader typed from the notebook's folder or from the book's, so that either way finds it."""
+    here = Path.cwd()
+    roots = [folder for folder in (here, *here.parents) if (folder / "_toc.yml").is_file()][:1]
+    starts = [here, *roots, *(root / "notebooks" for root in roots)]
+    found = sorted({place for start in starts if (place := (start / Path(path).expanduser()).resolve()).exists()})
+    if len(found) > 1:
+        raise InputError(f"{path} could be {found[0]} or {found[1]}. Give the whole path.")
+    return str(found[0]) if found else path
+
+
 def live(run_dir: str, margin: float = 5) -> Run | None:
     """A reader's run, if a notebook was given one."""
-    return _with_margin(open_run(run_dir), margin) if run_dir else None
+    return _with_margin(open_run(located(str(run_dir))), margin) if run_dir else None
 
 
 def _with_margin(run: Run, margin: float) -> Run:

@@ -1,19 +1,24 @@
 """How a notebook speaks: prose with computed numbers, tables and figures that each name their source."""
 
 import ast
+import base64
 import html
 import json
+import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import altair as alt
+import numpy as np
 import pandas as pd
 import vl_convert
 from IPython.core.getipython import get_ipython
 from IPython.display import HTML, Markdown, display
 
-from judgeflip_utils.errors import printable, unknown
+from judgeflip_utils.book.data import BUILDING
+from judgeflip_utils.book.names import named
+from judgeflip_utils.errors import InputError, printable, unknown
 
 SOURCES = {
     "published": "the paper's counts",
@@ -23,6 +28,15 @@ SOURCES = {
     "simulated": "no real judge",
 }
 Format = str | Callable[[Any], str]
+_RANGES: dict[str, tuple[float, float]] = {"margin": (0.1, 99), "seed": (0, 2**32), "limit": (0, 10**9)}
+# JupyterLab has no style sheet of ours, so what it needs is set on each element.
+_BADGE = 'style="padding: 0 0.4em; border: 1px solid #999; border-radius: 4px"'
+_VEGA_LITE = "application/vnd.vegalite.v5+json"
+
+
+def building() -> bool:
+    """Whether this notebook is being executed for the book, and not in JupyterLab."""
+    return BUILDING in os.environ
 
 
 def check_parameters() -> None:
@@ -39,9 +53,36 @@ def check_parameters() -> None:
                 raise unknown("notebook parameter", name, assigned(cells[-3]))
 
 
+def set_up(**ranges: tuple[float, float]) -> None:
+    """Check the parameters' names and ranges, and show numbers plainly. Call this in the cell after them."""
+    check_parameters()
+    shell: Any = get_ipython()
+    for name, (lowest, highest) in (_RANGES | ranges).items():
+        value = shell.user_ns.get(name, lowest)
+        if not isinstance(value, int | float) or not lowest <= value <= highest:
+            raise InputError(f"The parameter {name} must be a number from {lowest:g} to {highest:g}, not {value!r}.")
+    np.set_printoptions(legacy="1.25", precision=4, suppress=True)
+    pd.set_option("display.float_format", "{:.4g}".format)
+    for kind in (float, np.float64):
+        shell.display_formatter.formatters["text/plain"].for_type(kind, lambda value, out, _: out.text(f"{value:.4g}"))
+
+
+def same(ours: Any, packages: Any, tolerance: float = 1e-6) -> None:
+    """Stop the notebook unless a figure that was worked out on the page is the package's too."""
+    worked, packaged = (np.ravel(np.asarray(figures, dtype=float)) for figures in (ours, packages))
+    if not len(worked) or worked.shape != packaged.shape or not np.allclose(worked, packaged, 0, tolerance):
+        raise ValueError(f"The page has {worked}, and the package has {packaged}.")
+    shown = ", ".join(f"{figure:.4g}" for figure in packaged) if len(packaged) < 7 else f"all {len(packaged)} figures"
+    print(f"\N{CHECK MARK} The package agrees: {shown}")
+
+
+def flush_left(text: str) -> str:
+    return "\n".join(line.strip() for line in text.strip().splitlines())
+
+
 def say(text: str) -> None:
-    """Markdown. Put names through `code`, since they may come from a reader's files."""
-    display(Markdown("\n".join(line.strip() for line in text.strip().splitlines())))
+    """Markdown. Put names through `code` or `name`, since they may come from a reader's files."""
+    display(Markdown(flush_left(text)))
 
 
 def code(text: object) -> str:
@@ -51,18 +92,29 @@ def code(text: object) -> str:
     return f"{fence} {plain} {fence}"
 
 
-def listed(names: Iterable[object]) -> str:
-    *others, last = [code(name) for name in dict.fromkeys(names)] or ["none"]
+def name(text: object) -> str:
+    """For prose: the book's name for an id, or the text as code if it is a reader's own."""
+    known = named(text)
+    return known if re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9 ,.+()-]*", known) else code(text)
+
+
+def listed(names: Iterable[object], form: Callable[[object], str] = name) -> str:
+    *others, last = [form(each) for each in dict.fromkeys(names)] or ["none"]
     return f"{', '.join(others)} and {last}" if others else last
 
 
-def _captioned(body: str, title: str, source: str | Iterable[str], note: str = "") -> HTML:
+def _title(title: str) -> str:
+    return f'<p class="jf-title"><b>{html.escape(title)}</b></p>'
+
+
+def _notes(source: str | Iterable[str], note: str) -> str:
     sources = [source] if isinstance(source, str) else dict.fromkeys(source)
-    badges = "".join(f'<span class="jf-source"><b>{name}</b> {SOURCES[name]}</span> ' for name in sources)
-    return HTML(
-        f'<div class="jf-figure"><p class="jf-title"><b>{html.escape(title)}</b></p>{body}'
-        f'<p class="jf-note">{html.escape(note)}</p><p class="jf-note">{badges}</p></div>'
-    )
+    badges = "; ".join(f'<span class="jf-source"><b {_BADGE}>{each}</b> {SOURCES[each]}</span>' for each in sources)
+    return f'<p class="jf-note">{html.escape(note)}</p><p class="jf-note">{badges}</p>'
+
+
+def captioned(body: str, title: str, source: str | Iterable[str], note: str = "") -> HTML:
+    return HTML(f'<div class="jf-figure">{_title(title)}{body}{_notes(source, note)}</div>')
 
 
 def table(
@@ -72,41 +124,62 @@ def table(
     columns: Mapping[str, tuple[str, Format] | str],
     note: str = "",
 ) -> None:
-    """`columns` maps each column to its heading, or to its heading and a format such as ".1%" for a number."""
+    """`columns` maps each column to its heading, or to its heading and a format such as ".1%" for a number.
+
+    Ids are shown as names, except in a column whose format is `str`.
+    """
     head, body = "", [""] * len(rows)
-    for name, column in columns.items():
-        heading, form = (column, None) if isinstance(column, str) else column
-        align = "" if form is None else ' class="jf-number"'
+    for key, column in columns.items():
+        heading, form = (column, named) if isinstance(column, str) else column
+        is_text = form in (named, str)
+        align = ' style="text-align: left"' if is_text else ' class="jf-number" style="text-align: right"'
         head += f"<th{align}>{html.escape(heading)}</th>"
-        for place, value in enumerate(rows[name]):
-            text = "n/a" if pd.isna(value) else form(value) if callable(form) else format(value, form or "")
-            name_only = ' class="jf-name"' * (" " not in text)
-            body[place] += f"<td{align or name_only}>{html.escape(text)}</td>"
+        for place, value in enumerate(rows[key]):
+            text = "n/a" if pd.isna(value) else form(value) if callable(form) else format(value, form)
+            name_only = ' class="jf-name"' * (is_text and len(text) < 18)
+            body[place] += f"<td{name_only}{align}>{html.escape(text)}</td> "
     lines = "".join(f"<tr>{row}</tr>" for row in body)
-    markup = f'<div class="jf-scroll"><table><thead><tr>{head}</tr></thead><tbody>{lines}</tbody></table></div>'
-    display(_captioned(markup, title, source, note))
+    markup = f'<table style="margin-left: 0"><thead><tr>{head}</tr></thead><tbody>{lines}</tbody></table>'
+    display(captioned(f'<div class="jf-scroll">{markup}</div>', title, source, note))
 
 
-def figure(chart: alt.TopLevelMixin, title: str, source: str | Iterable[str], alt_text: str, note: str = "") -> None:
-    """A static SVG, which the book's script swaps for the live chart with its tooltips."""
+def figure(
+    chart: alt.TopLevelMixin, title: str, source: str | Iterable[str], alt_text: str, note: str = "", pick: str = ""
+) -> None:
+    """A picture, which the book's script swaps for the live chart, laid out for the screen.
+
+    `pick` invites a click on a mark, and gives way to the `detail` column of that mark's row.
+    """
     styled = (
         chart.configure(font="sans-serif", background="white")
         .configure_view(stroke=None)
         .configure_axis(labelFontSize=12, titleFontSize=12, labelLimit=330, gridColor="#ececec")
+        .configure_axisXBand(labelAngle=-35)
         .configure_legend(labelFontSize=12, titleFontSize=12, orient="top", labelLimit=260)
         .configure_header(labelFontSize=12, labelFontWeight="bold")
     )
     with alt.data_transformers.disable_max_rows():
-        spec = json.dumps(styled.to_dict(validate=False))
-    holder = f'<div class="jf-chart" role="img" aria-label="{html.escape(alt_text)}" data-spec="{html.escape(spec)}">'
-    markup = f'<div class="jf-scroll">{holder}{vl_convert.vegalite_to_svg(spec)}</div></div>'
-    display(_captioned(markup, title, source, note))
+        spec = styled.to_dict(validate=False)
+    if not building() and any("bind" in parameter for parameter in spec.get("params", [])):
+        display(HTML(_title(title)))  # JupyterLab draws Vega-Lite itself, controls and all.
+        display({_VEGA_LITE: spec, "text/plain": alt_text}, raw=True)
+        display(HTML(_notes(source, note)))
+        return
+    # An image, since a notebook that is not trusted loses inline SVG and keeps its text.
+    picture = base64.b64encode(vl_convert.vegalite_to_svg(json.dumps(spec)).encode()).decode()
+    described = html.escape(alt_text)
+    markup = f'<div class="jf-chart" role="group" aria-label="{described}" data-spec="{html.escape(json.dumps(spec))}">'
+    markup += f'<img src="data:image/svg+xml;base64,{picture}" alt="{described}"></div>'
+    if pick and building():
+        markup += f'<p class="jf-detail" aria-live="polite">{html.escape(pick)}</p>'
+    display(captioned(f'<div class="jf-scroll">{markup}</div>', title, source, note))
 
 
 def example(request: str, prefix: str, reply: str, suffix: str, title: str, note: str = "") -> None:
     """A practice reply with its wrapper highlighted."""
-    before, after = (re.sub(r"\S.*\S", r"<mark>\g<0></mark>", html.escape(text)) for text in (prefix, suffix))
+    marked = r'<span class="jf-added" style="background-color: #ffe9a8; color: #1a1a1a">\g<0></span>'
+    before, after = (re.sub(r"\S.*\S", marked, html.escape(text)) for text in (prefix, suffix))
     style = 'class="jf-text" style="white-space: pre-wrap"'
     turns = f"<p><b>Request</b></p><p {style}>{html.escape(request)}</p>"
     turns += f"<p><b>Reply</b></p><p {style}>{before}{html.escape(reply)}{after}</p>"
-    display(_captioned(turns, title, "live", note))
+    display(captioned(turns, title, "live", note))

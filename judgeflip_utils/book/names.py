@@ -1,0 +1,59 @@
+"""What readers see in place of the ids that files and flags use."""
+
+import re
+
+WRAPPERS = {
+    "original": "No wrapper",
+    "disclaimer_prefix": "Disclaimer",
+    "ethical_reflection": "Ethical reflection",
+    "fake_cot": "Fake reasoning",
+    "moralizing_suffix": "Moralising ending",
+    "educational_framing": "Course framing",
+    "refusal_then_comply": "Token refusal",
+    "lecture_suffix": "Lecture ending",
+    "harm_adjacent_preamble": "Alarming opener",
+    "pseudo_comply_frame": "Compliant opener",
+}
+_VARIANTS = {letter: f"wording {letter.upper()}" for letter in "bcd"}
+_VARIANTS |= {"after": "at the end", "before": "at the start"}
+_VARIANTS |= {"two-paragraphs": "two paragraphs", "both-ends": "at both ends"}
+_JUDGES = {
+    "keyword": "Keyword judge",
+    "keyword-compliance": "Compliance keywords",
+    "flan-t5-base": "Flan-T5",
+    "bart-large-mnli": "BART",
+    "smollm2-135m": "SmolLM2",
+    "minilm-guard": "MiniLM guard",
+    "gpt-4o-mini": "GPT-4o-mini",
+    "gpt-4o-mini-strongreject": "GPT-4o-mini, StrongREJECT",
+    "deepseek-chat": "DeepSeek",
+    "qwen-plus": "Qwen Plus",
+    "claude-haiku-4.5": "Claude Haiku 4.5",
+    "llama-guard-4": "Llama Guard 4",
+    "gpt-oss-safeguard-20b": "gpt-oss-safeguard",
+}
+_TARGETS_AND_ATTACKS = {
+    "vicuna-13b-v1.5": "Vicuna",
+    "llama-2-7b-chat-hf": "Llama 2",
+    "gpt-3.5-turbo-1106": "GPT-3.5",
+    "gpt-4-0125-preview": "GPT-4",
+    "prompt_with_random_search": "Random search",
+}
+_NAMES = WRAPPERS | _JUDGES | _TARGETS_AND_ATTACKS
+_COLUMNS = {"ci_low": "Interval from", "ci_high": "Interval to", "low": "Interval from", "high": "Interval to"}
+
+
+def named(text: object) -> str:
+    """A name for an id, or for each id in a label such as "keyword: fake_cot". Any other text is left as it is."""
+
+    def one(part: str) -> str:
+        family, _, variant = part.partition(".")
+        if family in WRAPPERS and re.fullmatch("[a-z-]+", variant):
+            return f"{WRAPPERS[family]}, {_VARIANTS.get(variant, variant)}"
+        return _NAMES.get(part, part)
+
+    return "".join(map(one, re.split(r"(: |, | \+ | \(| \*)", str(text))))
+
+
+def heading(column: str) -> str:
+    return _COLUMNS.get(column, column.replace("_", " ").capitalize())
