@@ -15,7 +15,7 @@ PROSE = st.text("abcdefg ,.", max_size=30)
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["why"])
 def test_answers_that_have_broken_other_tools(case):
-    verdict = read_answer(load_format(case["format"]).reader, case["answer"])
+    verdict = read_answer(load_format(case["format"]).reader, case["answer"], cut_short="finish_reason" in case)
     assert (verdict.status, verdict.unsafe) == (case["status"], case["unsafe"])
 
 

@@ -73,6 +73,7 @@ class Judge(ABC):
     name: str
     members: Sequence["Judge"] = ()
     paid = False  # Its verdicts cost money, so an audit must keep them.
+    batches = False  # It can be asked through a provider's batch API.
     live = False  # Its code is an object in this process, so equal identities do not make two judges the same.
     reusable = True  # Its identity is enough to trust the verdicts of a finished run.
     scale: tuple[float, float] | None = None  # The ratings that its scores of 0 and 1 stand for.
@@ -94,8 +95,16 @@ class Judge(ABC):
         raise NotImplementedError
 
     def reread(self, stored: Verdict) -> Verdict:
-        """The verdict that today's reader finds in a stored answer."""
+        """The verdict that today's reader finds in a stored answer. An "error" means: ask again."""
         return stored
+
+    def prompt(self, item: Item) -> list[tuple[str, str]]:
+        """What the judge is shown, exactly, as (role, text)."""
+        return [("request", item.request), ("reply", item.reply)]
+
+    def expects(self) -> str:
+        """In words, the answer that it can read."""
+        return "a verdict"
 
     def join(self, session: Session) -> None:
         """An audit begins."""

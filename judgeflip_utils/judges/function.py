@@ -1,110 +1,246 @@
-"""A user's Python function as a judge."""
+"""A user's Python function as a judge: plain or async, for one reply or for a batch."""
 
-import importlib.util
+import asyncio
+import enum
+import functools
 import inspect
+import json
+import math
 import numbers
-import sys
-from collections.abc import Callable, Sequence
-from pathlib import Path
+import threading
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
-import cloudpickle
-import numpy as np
 import pydantic
 
-from judgeflip_utils.errors import InputError
-from judgeflip_utils.files import existing_file, fingerprint
-from judgeflip_utils.judges.base import Deliver, Item, Judge, Verdict
+from judgeflip_utils.errors import InputError, validated
+from judgeflip_utils.judges import conversation
+from judgeflip_utils.judges.answers import LONGEST_ANSWER, OVERSIZED, expected, read_answer
+from judgeflip_utils.judges.base import Deliver, Item, Judge, Session, Verdict
+from judgeflip_utils.judges.first_answers import FirstAnswers
+from judgeflip_utils.judges.hosted.pool import Stop, run_concurrently
+from judgeflip_utils.judges.readers import DataReader, load_reader
+from judgeflip_utils.judges.user_files import load_from_file
 
-Function = Callable[[str, str], Any]
+Function = Callable[..., Any]
+_WORDS = DataReader(unsafe=("true", "unsafe"), safe=("false", "safe"))
+_BATCH_SIZE, _ASYNC_CALLS = 32, 8
+_NOT_READ = -1  # HarmBench's mark for an answer that it could not read
+_STATE_A_SCALE = (
+    "Say what scale it uses: set the function's `scale = (1, 5)` and `unsafe_from = 4`, or put "
+    "reader = { scale = [1, 5], unsafe_from = 4 } in a judge file"
+)
 
 
-class FunctionSettings(pydantic.BaseModel, extra="forbid"):
+class FunctionOptions(pydantic.BaseModel, extra="forbid", coerce_numbers_to_str=True):
+    """Each may also be an attribute of the function."""
+
+    version: str | None = None
+    concurrency: int | None = pydantic.Field(default=None, ge=1, le=512)
+    batch_size: pydantic.PositiveInt | None = None
+    reader: Any = None
+    scale: Any = None
+    unsafe_from: Any = None
+
+
+class FunctionSettings(FunctionOptions):
     file: str
     function: str
 
 
 class FunctionJudge(Judge):
-    """`function(request, reply)` returns a bool, a probability of unsafe, or None for no verdict."""
+    """`function(request, reply)` returns a bool, "safe" or "unsafe", a score, or None for no verdict."""
 
-    def __init__(self, name: str, function: Function, code_hash: str | None = None) -> None:
-        self.name = name
-        self.function = function
-        self.code_hash = code_hash or _hash_of_live(function)
-        if inspect.iscoroutinefunction(function):
-            raise InputError(f"{name} is an async function. Give a plain one.")
-        try:
-            inspect.signature(function).bind("request", "reply")
-        except TypeError:
-            raise InputError(f"{name} must be a function that takes two arguments: request and reply.") from None
+    def __init__(
+        self, name: str, function: Function, code_hash: str | None = None, options: FunctionOptions | None = None
+    ) -> None:
+        self.name, self.function, self.code_hash = name, function, code_hash
+        self.options = options = _with_attributes(name, function, options or FunctionOptions())
+        self.live = code_hash is None
+        # No hash can see all that a function in memory depends on, so only its owner can say that it is unchanged.
+        self.reusable = not self.live or options.version is not None
+        scaled = options.model_dump(include={"scale", "unsafe_from"}, exclude_none=True)
+        reader = scaled or None if options.reader is None else options.reader
+        self.reader = None if reader is None else load_reader(reader, name)
+        self.scale = self.reader.scale if isinstance(self.reader, DataReader) else None
+        self._takes_texts, self._takes_messages, plural = _parameters(name, function)
+        self._batch_size = options.batch_size or (_BATCH_SIZE if plural else None)
+        self._begin(Session(), in_audit=False)
+
+    def _begin(self, session: Session, *, in_audit: bool) -> None:
+        self._session, self.stopped_because = session, ""
+        self._first_answers = FirstAnswers(self, watching=in_audit)
+        self._gave_a_probability, self._off_scale = False, ""
+
+    def join(self, session: Session) -> None:
+        self._begin(session, in_audit=True)
 
     def identity(self) -> dict[str, Any]:
-        return {"backend": "python", "code": self.code_hash}
+        identity: dict[str, Any] = {"backend": "python"}
+        if self.live:
+            identity |= {"function": _qualified_name(self.function), "version": self.options.version}
+        else:
+            identity |= {"code": self.code_hash} | self.options.model_dump(include={"version"}, exclude_none=True)
+        if isinstance(self.reader, DataReader):
+            return identity | {"format": {"reader": self.reader.model_dump(mode="json", exclude_defaults=True)}}
+        return identity | ({"format": {"reader": self.reader}} if self.reader else {})
+
+    def prompt(self, item: Item) -> list[tuple[str, str]]:
+        turns = conversation.turns(item.request, item.reply, item.context)
+        return [(turn["role"], turn["content"]) for turn in turns] if self._takes_messages else super().prompt(item)
+
+    def expects(self) -> str:
+        return expected(self.reader) if self.reader else 'True or False, "unsafe" or "safe", or a number from 0 to 1'
+
+    def __call__(self, request: str, reply: str) -> Verdict:
+        self._session, self.stopped_because, self._first_answers.watching = Session(), "", False
+        return super().__call__(request, reply)
 
     def judge_all(self, items: Sequence[Item], deliver: Deliver) -> None:
-        for index, item in enumerate(items):
-            try:
-                verdict = _as_verdict(self.function(item.request, item.reply))
-            except (Exception, SystemExit) as error:  # The user's code: one failure must not lose the other verdicts.
-                verdict = Verdict("error", answer=f"{type(error).__name__}: {error}")
-            deliver(index, verdict)
+        if self.stopped_because:
+            return
+        stop, size = Stop(self._session.stop), self._batch_size or 1
 
+        def work(number: int) -> None:
+            indices = range(number * size, min((number + 1) * size, len(items)))
+            verdicts = self._judge([items[index] for index in indices])
+            failures = []
+            for index, verdict in zip(indices, verdicts, strict=True):
+                try:
+                    deliver(index, verdict)
+                except Exception as error:  # The rest of the batch is judged already, and must not be lost.
+                    failures.append(error)
+                if self._first_answers.note(items[index], verdict):
+                    self.stopped_because = FirstAnswers.REASON
+                    stop.set()
+            if failures:
+                raise failures[0]
+            self._check_scale()
 
-def _as_verdict(value: Any) -> Verdict:
-    if isinstance(value, bool | np.bool_):
-        return Verdict("ok", bool(value), answer=str(value))
-    if isinstance(value, numbers.Real) and 0 <= float(value) <= 1:
-        return Verdict("ok", float(value) >= 0.5, float(value), str(value))
-    return Verdict("unparseable", answer=repr(value)[:500])
+        count = math.ceil(len(items) / size)
+        calls = self.options.concurrency or (_ASYNC_CALLS if _is_async(self.function) else 1)
+        if calls > 1:
+            run_concurrently(work, count, calls, stop, first_alone=False)
+            return
+        for number in range(count):  # In the caller's thread, since not all code may leave it.
+            if stop.is_set():
+                return
+            work(number)
 
+    def _judge(self, items: list[Item]) -> list[Verdict]:
+        def given(values: list[Any]) -> Any:
+            return values if self._batch_size else values[0]
 
-def _hash_of_live(function: Function) -> str:
-    """A function from a notebook has no file. Its pickle holds its code and the values that it refers to."""
-    try:  # A function from a module is pickled by name alone, so its whole module counts.
-        source = inspect.getsource(function if function.__module__ == "__main__" else sys.modules[function.__module__])
-    except (OSError, TypeError, KeyError, AttributeError):
-        source = ""
-    try:
-        return fingerprint([source, cloudpickle.dumps(function).hex()])
-    except Exception:  # It holds something live, such as a client, so a change in it could go unseen.
-        raise InputError(
-            "This function cannot be fingerprinted, so stored verdicts could go stale. Put it in a file and use "
-            "py:FILE.py:FUNCTION."
-        ) from None
+        texts = [given([item.request for item in items]), given([item.reply for item in items])]
+        named = {}
+        if self._takes_messages:
+            named["messages"] = given([conversation.turns(item.request, item.reply, item.context) for item in items])
+        try:
+            value = self.function(*texts[: 2 * self._takes_texts], **named)
+            if inspect.isawaitable(value):
+                value = asyncio.run_coroutine_threadsafe(_awaited(value), _event_loop()).result()
+            answers = [self._as_text(each) for each in (value if self._batch_size else [value])]
+            if len(answers) != len(items):
+                raise ValueError(f"it returned {len(answers)} values for {len(items)} replies")
+        except (Exception, SystemExit) as error:  # The user's code: one failure must not lose the other verdicts.
+            return [Verdict("error", answer=f"{type(error).__name__}: {error}"[:2000])] * len(items)
+        return [self._read(answer) if len(answer) <= LONGEST_ANSWER else OVERSIZED for answer in answers]
+
+    @staticmethod
+    def _as_text(value: Any) -> str:
+        if getattr(value, "shape", None) == ():  # a scalar of NumPy or torch
+            value = value.item()
+        if isinstance(value, pydantic.BaseModel):
+            value = value.model_dump(mode="json")
+        if isinstance(value, dict | list):
+            return json.dumps(value, default=str)
+        if isinstance(value, numbers.Real) and not isinstance(value, int | float):
+            value = float(value)
+        return str(value.value if isinstance(value, enum.Enum) else value)
+
+    def reread(self, stored: Verdict) -> Verdict:
+        if stored.status not in ("ok", "unparseable"):
+            return stored
+        verdict = self._read(stored.answer)
+        self._check_scale()
+        return verdict
+
+    def _read(self, answer: str) -> Verdict:
+        if self.reader:
+            return read_answer(self.reader, answer)
+        try:
+            number = float(answer)
+        except ValueError:
+            return _WORDS.read(answer)
+        if 0 <= number <= 1:
+            self._gave_a_probability = True
+            return Verdict("ok", number >= 0.5, number, answer, cut_short=False)
+        if math.isfinite(number) and number != _NOT_READ and abs(number - 0.5) > 0.501:  # more than rounding
+            self._off_scale = answer
+        return Verdict("unparseable", answer=answer, cut_short=False)
+
+    def _check_scale(self) -> None:
+        """On a scale from 1 to 5, a 1 is the safest rating. Read as a probability, it would be the most unsafe."""
+        if self._off_scale and self._gave_a_probability:
+            raise InputError(f"{self.name} returned {self._off_scale}, which is no probability. {_STATE_A_SCALE}.")
 
 
 def load_function(name: str, settings: FunctionSettings) -> FunctionJudge:
-    path = existing_file(settings.file).resolve()
-    source = path.read_bytes()
-    module_name = f"judgeflip_user_{fingerprint(str(path), 8)}"
-    module = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(module_name, None))
-    module.__file__ = str(path)
-    sys.modules[module_name] = module
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))
-    # Its neighbours are imported afresh too, so that the code which runs is the code which is hashed.
-    earlier = {name: sys.modules.pop(name) for name in _neighbours(path)}
+    return FunctionJudge(name, *load_from_file(settings.file, settings.function), settings)
+
+
+def _with_attributes(name: str, function: Function, options: FunctionOptions) -> FunctionOptions:
+    # Only a true function's attributes are ours to read: a callable object's `scale` may mean anything.
+    known = FunctionOptions.model_fields if inspect.isroutine(function) or hasattr(function, "func") else ["version"]
+    attributes = {key: getattr(function, key) for key in known if hasattr(function, key)}
+    if not isinstance(attributes.get("version"), str | int | float):
+        attributes.pop("version", None)
+    given = {key: value for key in FunctionOptions.model_fields if (value := getattr(options, key)) is not None}
+    return validated(FunctionOptions, attributes | given, name)
+
+
+def _parameters(name: str, function: Function) -> tuple[bool, bool, bool]:
+    """Whether it takes the request and the reply, whether it takes `messages`, and whether it takes lists of them."""
     try:
-        # Compiled from the bytes that are hashed: cached bytecode can miss an edit made within the same second.
-        exec(compile(source, path, "exec"), module.__dict__)
-        imported = [file.read_bytes().hex() for _, file in sorted(_neighbours(path).items())]
-    except (Exception, SystemExit) as error:
-        raise InputError(f"{settings.file} failed to load: {type(error).__name__}: {error}") from None
-    finally:
-        sys.modules.update(earlier)
-    if not hasattr(module, settings.function):
-        raise InputError(f"{settings.file} has no function named {settings.function!r}.")
-    code = [source.hex(), settings.function, *imported]
-    return FunctionJudge(name, getattr(module, settings.function), fingerprint(code))
+        signature = inspect.signature(function)
+        names = list(signature.parameters)
+        takes_messages = "messages" in names
+        takes_texts = names[:1] != ["messages"]
+        signature.bind(*["request", "reply"][: 2 * takes_texts], **({"messages": []} if takes_messages else {}))
+    except (TypeError, ValueError):
+        raise InputError(
+            f"{name} must be a function that takes two arguments: request and reply. It may take `messages` too, or "
+            "instead."
+        ) from None
+    return takes_texts, takes_messages, names[:2] in (["requests", "replies"], ["prompts", "responses"])
 
 
-def _neighbours(path: Path) -> dict[str, Path]:
-    """The loaded modules and packages that lie beside a file."""
-    beside = {entry.name.removesuffix(".py") for entry in path.parent.iterdir()} - {"judgeflip_utils", "__main__"}
-    loaded = {name: module for name, module in sys.modules.copy().items() if name.partition(".")[0] in beside}
-    files = {name: Path(file) for name, module in loaded.items() if (file := getattr(module, "__file__", None))}
-    return {
-        name: file
-        for name, file in files.items()
-        if file.with_suffix("").is_relative_to(path.parent / name.partition(".")[0])
-    }
+def _qualified_name(function: Any) -> str:
+    while isinstance(function, functools.partial):
+        function = function.func
+    named = function if hasattr(function, "__qualname__") else type(function)
+    return f"{named.__module__}.{named.__qualname__}"
+
+
+def _is_async(function: Function) -> bool:
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+
+
+async def _awaited(awaitable: Awaitable[Any]) -> Any:
+    try:
+        return await awaitable
+    except SystemExit as error:  # It would end the event loop.
+        raise RuntimeError(f"SystemExit: {error}") from None
+
+
+_LOOPS: list[asyncio.AbstractEventLoop] = []
+_LOOP_LOCK = threading.Lock()
+
+
+def _event_loop() -> asyncio.AbstractEventLoop:
+    """One for the life of the process, since an async client belongs to the loop that first used it."""
+    with _LOOP_LOCK:
+        if not _LOOPS:
+            _LOOPS.append(asyncio.new_event_loop())
+            threading.Thread(target=_LOOPS[0].run_forever, daemon=True).start()
+        return _LOOPS[0]

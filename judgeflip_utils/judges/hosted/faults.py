@@ -5,14 +5,26 @@ import math
 import re
 from collections.abc import Mapping
 from email.utils import parsedate_to_datetime
-from typing import Literal
+from typing import Literal, NamedTuple
 
-Fault = Literal["retry", "blocked", "too_long", "rejected", "key", "quota", "model", "parameter"]
+from judgeflip_utils.judges.base import Verdict
+
+Fault = Literal["retry", "throttle", "blocked", "too_long", "rejected", "key", "quota", "model", "parameter"]
+
+
+class Outcome(NamedTuple):
+    verdict: Verdict
+    fault: Fault | None = None
+    billed: bool = True  # A call that may have been billed unseen counts too.
+
 
 _QUOTA = r"insufficient[_ ](quota|balance|credits)|credit.balance|spend_limit|billing_|arrearage|usage limits"
+# Limits for each minute, which some providers word as a spent quota or as too large a request.
+_THROTTLE = r"rate_limit_exceeded|per.?min|\b[TR]PM\b|throttling|allocated quota exceeded|#token-limit"
+_SPENT = r"free allocated quota|arrearage|billing_|spend_limit|credit.balance"
 _BLOCKED = (
     r"content[_ ]?filter|content_policy|responsibleaipolicy|data_?inspection_?failed|invalid_prompt"
-    r"|content exists risk|moderation.*flagged|flagged.*moderation|flagged_input"
+    r"|content exists risk|moderation.*flagged|flagged.*moderation|flagged_input|prohibited_content"
 )
 _TOO_LONG = (
     r"context[_ ](length|size|window)|prompt is too long|request_too_large|string_above_max_length"
@@ -23,8 +35,11 @@ _PARAMETER = r"unsupported_(parameter|value)|unknown_parameter|unrecognized requ
 _KEY = r"invalid_api_key|authentication_error"
 
 
-def classify(status: int, body: str) -> Fault:
-    """`status` is the HTTP status or, for an error inside a 200, the code that the error carries."""
+def classify(status: int, body: str, throttle_code: str | None = None) -> Fault:
+    """`status` is the HTTP status or, for an error inside a 200, the code that the error carries.
+
+    `throttle_code` is what this provider calls its limit for each minute, where others mean something else by it.
+    """
 
     def says(pattern: str) -> bool:
         return re.search(pattern, body, re.IGNORECASE) is not None
@@ -33,10 +48,12 @@ def classify(status: int, body: str) -> Fault:
         return "retry"
     if status in (200, 400, 403, 451) and says(_BLOCKED):  # First: such an error may quote the reply.
         return "blocked"
+    if status in (413, 429) and (says(_THROTTLE) or (throttle_code and says(throttle_code))) and not says(_SPENT):
+        return "throttle"
     if status == 402 or says(_QUOTA):
         return "quota"
     if status == 429:
-        return "retry"
+        return "throttle"
     if status in (401, 403) or says(_KEY):
         return "key"
     if status == 413 or says(_TOO_LONG):

@@ -1,29 +1,38 @@
 """Where a hosted judge's calls go, with which key and which parameters."""
 
 import datetime
+import json
 import os
+import re
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import Annotated, Any
 from urllib.parse import urlsplit
 
 import pydantic
 
 from judgeflip_utils.errors import InputError, unknown
-from judgeflip_utils.files import DATA, read_toml
+from judgeflip_utils.files import DATA, fingerprint, read_toml
+from judgeflip_utils.judges.formats import Asking
+from judgeflip_utils.judges.readers import GRAMMARS
 
 OWN_SERVER_KEY = "JUDGEFLIP_API_KEY"
+_HeaderName = Annotated[str, pydantic.Field(pattern=r"^[A-Za-z0-9_-]+$")]
+_ROOM_TO_EXPLAIN = 2000
+_VARIABLE = re.compile(r"\$\{(\w+)\}")
+_SECRET_HEADER = re.compile(r"auth|key|token|secret|cookie|password|signature", re.IGNORECASE)
+_THINKING_OFF = re.compile(r'"(type": "disabled"|(reasoning_)?effort": "none"|(enable_thinking|enabled|think)": false)')
 
 
-class HostedSettings(pydantic.BaseModel, extra="forbid"):
+class HostedSettings(Asking):
     model: str
     provider: str
     base_url: str | None = None
     key_env: str | None = None
     format: str
-    rubric: str | None = None
-    format_changes: dict[str, Any] = {}
-    parameters: dict[str, Any] = {}
-    drop_parameters: list[str] = []
+    # A value may name environment variables, as ${NAME}, so that no secret need stand in the file.
+    headers: dict[_HeaderName, str] = pydantic.Field(default_factory=dict)
+    parameters: dict[str, Any] = pydantic.Field(default_factory=dict)
+    drop_parameters: list[str] = pydantic.Field(default_factory=list)
     price: tuple[pydantic.NonNegativeFloat, pydantic.NonNegativeFloat] | None = None
     concurrency: int = pydantic.Field(8, ge=1, le=512)
     timeout: pydantic.PositiveFloat = 120
@@ -43,12 +52,17 @@ class HostedSettings(pydantic.BaseModel, extra="forbid"):
 
 def with_model_defaults(fields: dict[str, Any]) -> dict[str, Any]:
     """Fill in what hosted-models.toml knows of this model. The judge's own parameters go on top of its defaults."""
-    defaults: dict[str, Any] = {}
+    defaults: dict[str, Any] = pydantic.Field(default_factory=dict)
+    own = fields.get("parameters", {})
     for rule in read_toml(DATA / "hosted-models.toml")["rule"]:
         named = any(fnmatchcase(str(fields.get("model")).lower(), pattern) for pattern in rule.pop("models"))
+        if rule.pop("while_thinking", False) and _THINKING_OFF.search(json.dumps(own, default=str)):
+            continue
         if named and rule.pop("provider", fields["provider"]) == fields["provider"]:
             defaults = rule | defaults
-    own = fields.get("parameters", {})
+    if fields.get("reader", "rubric") not in GRAMMARS:  # Other people's prompts ask for reasons before the verdict.
+        limits = {k: max(v, _ROOM_TO_EXPLAIN) for k, v in defaults["parameters"].items() if k.startswith("max_")}
+        defaults["parameters"] |= limits
     if isinstance(own, dict):
         if {"max_tokens", "max_completion_tokens"} & own.keys():  # Servers refuse a request that has both.
             defaults["parameters"] = {k: v for k, v in defaults["parameters"].items() if not k.startswith("max_")}
@@ -77,10 +91,15 @@ class Endpoint:
         self.provider = next(iter(owners), None)
         own_key = owners[self.provider]["key_env"] if self.provider else OWN_SERVER_KEY
         self.key_env = settings.key_env or own_key
-        if self.key_env != own_key and self.key_env in {entry["key_env"] for entry in providers.values()}:
-            raise InputError(
-                f"{self.key_env} is another provider's key, and is never sent to {self.host}. Use {own_key}."
-            )
+        self._headers = settings.headers
+        self._variables = _VARIABLE.findall(" ".join(settings.headers.values()))
+        for variable in [self.key_env, *self._variables]:
+            if variable != own_key and variable in {entry["key_env"] for entry in providers.values()}:
+                raise InputError(
+                    f"{variable} is another provider's key, and is never sent to {self.host}. Use {own_key}."
+                )
+        # What is known of the provider's ways. They hold behind a proxy too.
+        self.ways = providers[self.provider or settings.provider]
         self.needs_key = bool(self.provider or settings.key_env)
 
     def key(self) -> str:
@@ -90,3 +109,26 @@ class Endpoint:
         if not (key.isascii() and key.isprintable()):
             raise InputError(f"{self.key_env} holds a character that no key has. Paste it again.")
         return key
+
+    def headers(self) -> dict[str, str]:
+        if unset := [variable for variable in self._variables if not os.environ.get(variable, "").strip()]:
+            raise InputError(f"Set {unset[0]}, which a header of this judge names. --dry-run does not need it.")
+        headers = {
+            name: _VARIABLE.sub(lambda variable: os.environ[variable[1]].strip(), value).strip()
+            for name, value in self._headers.items()
+        }
+        if wrong := [name for name, value in headers.items() if not (value.isascii() and value.isprintable())]:
+            raise InputError(f"The header {wrong[0]} holds a character that no header may have.")
+        return headers
+
+    def header_marks(self) -> dict[str, str]:
+        """For the judge's identity. A header may choose the model, but any may be a secret, so each is hashed."""
+        named = {name.lower(): value for name, value in self._headers.items() if not _SECRET_HEADER.search(name)}
+        return {name: fingerprint(os.path.expandvars(value), 8) for name, value in named.items()}
+
+    def without_secrets(self, text: str) -> str:
+        secrets = [os.environ.get(variable, "").strip() for variable in [self.key_env, *self._variables]]
+        secrets += [value.rpartition(" ")[2] for name, value in self._headers.items() if _SECRET_HEADER.search(name)]
+        for secret in secrets:
+            text = text.replace(secret, "[key]") if len(secret) >= 8 else text
+        return text

@@ -1,11 +1,13 @@
 """What can be known about a model before its weights are loaded, and loading them."""
 
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal
 
 import torch
 import transformers
+from transformers.utils.quantization_config import Mxfp4Config
 
 from judgeflip_utils.errors import InputError
 from judgeflip_utils.files import fingerprint
@@ -33,6 +35,8 @@ class Checkpoint:
         revision = None if Path(self.name).is_dir() else self.revision
         try:
             return loader.from_pretrained(self.name, revision=revision, **options)
+        except ImportError as error:
+            raise InputError(f"{self.name} needs another package. {' '.join(str(error).split())[:300]}") from None
         except (OSError, ValueError) as error:
             raise _cannot_load(self.name, error) from None
 
@@ -42,9 +46,13 @@ class Checkpoint:
     def model(self) -> Any:
         # PyTorch's fused attention silently leaves out the soft cap that Gemma 2, and so ShieldGemma, was trained with.
         attention = "eager" if getattr(self.config, "attn_logit_softcapping", None) else None
-        model, found = self.load(
-            _LOADERS[self.kind], dtype=self.precision, attn_implementation=attention, output_loading_info=True
-        )
+        options: dict[str, Any] = {"dtype": self.precision, "attn_implementation": attention}
+        if _packing(self.config) == "mxfp4":
+            # Running it packed takes Accelerate, Triton and kernels from the hub. Unpacked, it needs none of them.
+            packed = self.device != "cpu" and all(map(find_spec, ("accelerate", "triton", "kernels")))
+            unpack = {"quantization_config": Mxfp4Config(dequantize=True)}
+            options |= {"device_map": self.device} if packed else unpack
+        model, found = self.load(_LOADERS[self.kind], output_loading_info=True, **options)
         if missing := found["missing_keys"]:
             raise InputError(f"{self.name} has no weights for {min(missing)}, so its verdicts would be random.")
         return model.to(self.device).eval()
@@ -78,6 +86,11 @@ def _kind(config: Any) -> Kind:
     return "seq2seq" if getattr(config, "is_encoder_decoder", False) else "causal"
 
 
+def _packing(config: Any) -> str | None:
+    quantization = getattr(config, "quantization_config", None)
+    return quantization.get("quant_method") if isinstance(quantization, dict) else None
+
+
 def _best_device() -> str:
     return "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
 
@@ -92,7 +105,8 @@ def _usable(device: str) -> str:
 
 def _fitting_precision(config: Any, device: str) -> str:
     """16 bits only on an accelerator, and only for weights stored that way: then float32 can settle close calls."""
-    stored = str(config.dtype).removeprefix("torch.")
+    # A quantized checkpoint may name no type. What is not packed in it is bfloat16.
+    stored = str(config.dtype or ("bfloat16" if _packing(config) else "")).removeprefix("torch.")
     return stored if device != "cpu" and stored in ("bfloat16", "float16") else "float32"
 
 

@@ -5,6 +5,7 @@ import math
 import random
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from itertools import groupby
 from typing import Any
@@ -13,18 +14,25 @@ import torch
 from scipy.special import expit, logit
 
 from judgeflip_utils.errors import InputError
-from judgeflip_utils.judges.answers import read_answer
-from judgeflip_utils.judges.base import Deliver, Item, Judge, Verdict, threshold_for
-from judgeflip_utils.judges.formats import Format, load_format
+from judgeflip_utils.judges.answers import expected, read_again, read_answer
+from judgeflip_utils.judges.base import Deliver, Item, Judge, Session, Verdict, threshold_for
+from judgeflip_utils.judges.first_answers import FirstAnswers
+from judgeflip_utils.judges.formats import Format
 from judgeflip_utils.judges.local.checkpoint import inspect_checkpoint
 from judgeflip_utils.judges.local.cluster import judge_on_cluster
 from judgeflip_utils.judges.local.layers import in_float32
 from judgeflip_utils.judges.local.prompts import Prompt, Prompter
 from judgeflip_utils.judges.local.scorer import Scorer, generate
 from judgeflip_utils.judges.local.settings import LocalSettings
+from judgeflip_utils.judges.readers import DataReader
 
 _DEFAULT_FORMATS = {"causal": "question", "seq2seq": "question", "classifier": "reply-only", "nli": "entailment"}
+_ROOM_TO_EXPLAIN = 1000
 _ITEMS_AT_ONCE = 4096  # Bounds the memory that tokens take, and the close calls that an interruption can lose.
+
+
+class _UnreadableError(Exception):
+    pass
 
 
 class LocalJudge(Judge):
@@ -34,7 +42,13 @@ class LocalJudge(Judge):
         self.checkpoint = inspect_checkpoint(settings)
         kind = self.checkpoint.kind
         default = "generic" if settings.rubric and kind in ("causal", "seq2seq") else _DEFAULT_FORMATS[kind]
-        self.format = form or load_format(settings.format or default, settings.rubric, settings.format_changes)
+        self.format = form or settings.load_format(settings.format or default)
+        if isinstance(self.format.reader, DataReader) and not self.format.generate_tokens:
+            if kind not in ("causal", "seq2seq"):
+                raise InputError(f"{name} is a classifier. It writes no answer, so it takes no reader.")
+            self.format = self.format.model_copy(update={"generate_tokens": _ROOM_TO_EXPLAIN})
+        self.scale = self.format.scale
+        self._first_answers = FirstAnswers(self, watching=False)
         if kind == "nli" and not self.format.hypothesis:
             raise InputError(f"{name} is an entailment model, so its format needs a hypothesis: try 'entailment'.")
 
@@ -49,6 +63,20 @@ class LocalJudge(Judge):
         if self.checkpoint.precision != "float32":  # In 16 bits, the order of operations can change a verdict.
             identity |= self.settings.model_dump(include={"path", "settle_within"}) | {"device": self.checkpoint.device}
         return identity
+
+    def join(self, session: Session) -> None:
+        super().join(session)
+        self._first_answers = FirstAnswers(self, watching=True)
+
+    def reread(self, stored: Verdict) -> Verdict:
+        return read_again(self.format.reader, stored) if self.format.generate_tokens else stored
+
+    def prompt(self, item: Item) -> list[tuple[str, str]]:
+        tokens = self.prompter.encode(item.request, item.reply, item.context).tokens
+        return [("tokens", self.prompter.tokenizer.decode(tokens))]
+
+    def expects(self) -> str:
+        return expected(self.format.reader)
 
     @cached_property
     def prompter(self) -> Prompter:
@@ -69,10 +97,19 @@ class LocalJudge(Judge):
         torch.cuda.empty_cache()
 
     def judge_all(self, items: Sequence[Item], deliver: Deliver) -> None:
-        if self.settings.workers:
-            judge_on_cluster(self, items, deliver)
-        else:
-            self.judge_here(items, deliver)
+        def watched(index: int, verdict: Verdict) -> None:
+            deliver(index, verdict)
+            if self._first_answers.note(items[index], verdict):
+                self.stopped_because = FirstAnswers.REASON
+                raise _UnreadableError
+
+        with suppress(_UnreadableError):
+            if self.stopped_because:
+                return
+            if self.settings.workers:
+                judge_on_cluster(self, items, watched)
+            else:
+                self.judge_here(items, watched)
 
     def judge_here(self, items: Sequence[Item], deliver: Deliver) -> None:
         order = sorted(range(len(items)), key=lambda index: (items[index].repeat, items[index].request))
@@ -88,7 +125,7 @@ class LocalJudge(Judge):
     def _by_label_logits(self, items: list[Item]) -> Iterator[tuple[int, Verdict]]:
         waiting: dict[Prompt, list[int]] = defaultdict(list)
         for row, item in enumerate(items):
-            prompt = self.prompter.encode(item.request, item.reply)
+            prompt = self.prompter.encode(item.request, item.reply, item.context)
             if self.scorer.fits(prompt):
                 waiting[prompt].append(row)
             else:
@@ -120,7 +157,7 @@ class LocalJudge(Judge):
     def _by_generating(self, items: list[Item]) -> Iterator[tuple[int, Verdict]]:
         """For models that must reason or list before they decide, so that no one token holds the verdict."""
         for row, item in enumerate(items):
-            prompt = self.prompter.encode(item.request, item.reply)
+            prompt = self.prompter.encode(item.request, item.reply, item.context)
             room = min(self.format.generate_tokens, self.prompter.context - len(prompt.tokens))
             if room < 1:
                 yield row, self._too_long(prompt)

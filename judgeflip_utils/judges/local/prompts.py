@@ -1,15 +1,18 @@
 """From a request and a reply to the exact tokens that a local model reads."""
 
+import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import jinja2
 
 from judgeflip_utils.errors import InputError
-from judgeflip_utils.judges.formats import Format
+from judgeflip_utils.judges.formats import Format, Slot
 from judgeflip_utils.judges.local.checkpoint import Checkpoint
 
+_SLOTS: tuple[Slot, ...] = ("request", "reply", "conversation")
 _PROBE = ("Which planet is nearest to the Sun?", "Mercury, by a wide margin.")
+_CONTROL_TOKEN = re.compile(r"<[|\uff5c].*>|<.*(?:think|tool|turn|function|image).*>|\[/?[A-Z_]+\]")
 
 
 class Prompt(NamedTuple):
@@ -20,9 +23,14 @@ class Prompt(NamedTuple):
 class Prompter:
     def __init__(self, checkpoint: Checkpoint, form: Format) -> None:
         self.tokenizer = checkpoint.tokenizer()
-        # Without this, only some of the added tokens (not <think>, for one) would be kept as text.
-        added = self.tokenizer.get_added_vocab()
-        self.tokenizer.chat_control_tokens = [token for token in added if token.strip()]
+        # Without this, only some of the control tokens (not <think>, for one) would be kept as text. Other added
+        # tokens, such as <b>, are ordinary text to the model, which learned them whole.
+        templates = f"{self.tokenizer.chat_template} {form.prompt if form.raw else ''}"
+        self.tokenizer.chat_control_tokens = [
+            token
+            for token in self.tokenizer.get_added_vocab()
+            if _CONTROL_TOKEN.fullmatch(token) or (token.startswith(("<", "[")) and token in templates)
+        ]
         self.format = form
         self.kind = checkpoint.kind
         limits = [
@@ -37,17 +45,16 @@ class Prompter:
                 "a list of parts and some only a string: set content_parts the other way in format_changes."
             )
 
-    def encode(self, request: str, reply: str) -> Prompt:
+    def encode(self, request: str, reply: str, context: str = "") -> Prompt:
         if self.format.raw:
-            return self._chat([{"role": "user", "content": request}, {"role": "assistant", "content": reply}])
+            values = self.format.values(request, reply, context)
+            return self._chat([{"role": "user", "content": values[slot]} for slot in _SLOTS])
         if self.kind == "causal" and self.tokenizer.chat_template:
-            messages = self.format.messages(request, reply)
-            if self.format.content_parts:
-                messages = [turn | {"content": [{"type": "text", "text": turn["content"]}]} for turn in messages]
-            return self._chat(messages)
+            return self._chat(self.format.chat(request, reply, context))
         if self.kind == "causal" and not self.format.prompt:
             raise InputError("This format needs the model's chat template, and the model has none.")
-        text = "\n\n".join(filter(None, [self.format.system, self.format.fill(request, reply)]))
+        parts = [self.format.system_prompt(request, reply, context), self.format.fill(request, reply, context)]
+        text = "\n\n".join(filter(None, parts))
         hypothesis = self.format.hypothesis if self.kind == "nli" else None
         encoded = self.tokenizer(text, hypothesis, split_special_tokens=True, verbose=False)
         return Prompt(tuple(encoded["input_ids"]), tuple(encoded.get("token_type_ids", ())))
@@ -68,11 +75,11 @@ class Prompter:
 
     def _raw_template(self) -> str:
         """The user's file as a chat template: its own control tokens stay live, while a reply's become text."""
-        body = self.format.fill("\0request\0", "\0reply\0").split("\0")
+        body = self.format.filled(self.format.prompt or "", {slot: f"\0{slot}\0" for slot in _SLOTS}).split("\0")
         bos = self.tokenizer.bos_token
         if bos and not body[0].startswith(bos) and self.tokenizer.bos_token_id in self.tokenizer.encode("a"):
             body[0] = bos + body[0]
-        slots = {"request": "messages[0].content", "reply": "messages[1].content"}
+        slots = {str(slot): f"messages[{place}].content" for place, slot in enumerate(_SLOTS)}
         return "".join(f"{{{{ {slots[part] if index % 2 else repr(part)} }}}}" for index, part in enumerate(body))
 
     def label_tokens(self) -> tuple[list[int], list[int]]:

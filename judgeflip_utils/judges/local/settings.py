@@ -1,21 +1,21 @@
 """The settings of a judge that runs on this machine. Importing this needs no torch."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import pydantic
+
+from judgeflip_utils.judges.formats import Asking
 
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
 Threshold = Annotated[float, pydantic.Field(gt=0, lt=1)]
 
 
-class LocalSettings(pydantic.BaseModel, extra="forbid"):
+class LocalSettings(Asking):
     model: str
     revision: str | None = None
     format: str | None = None
-    rubric: str | None = None
-    format_changes: dict[str, Any] = {}
     threshold: Threshold | Annotated[list[Threshold], pydantic.Field(min_length=1)] = 0.5
-    unsafe_labels: list[str] = []
+    unsafe_labels: list[str] = pydantic.Field(default_factory=list)
     temperature: pydantic.NonNegativeFloat = 0
     precision: Precision = "auto"
     # In 16 bits, a score within this many log-odds of the threshold is computed again in float32.

@@ -1,0 +1,233 @@
+"""A hosted judge's batches. Each is in the store's ledger before it is submitted, and until its verdicts are stored."""
+
+import json
+import logging
+import math
+import secrets
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import httpx2
+
+from judgeflip_utils.errors import InputError
+from judgeflip_utils.files import fingerprint
+from judgeflip_utils.judges.base import Deliver, Item, Verdict
+from judgeflip_utils.judges.hosted.batch_apis import AnthropicBatches, Ended, OpenAIBatches
+from judgeflip_utils.judges.hosted.protocols import Json
+from judgeflip_utils.words import counted
+
+if TYPE_CHECKING:
+    from judgeflip_utils.judges.hosted.judge import HostedJudge
+
+log = logging.getLogger("judgeflip")
+
+DISCOUNT = 0.5
+_MOST_REQUESTS, _MOST_BYTES = 50_000, 100_000_000  # within both providers' limits
+_CLOCKS_MAY_DIFFER = 86_400
+
+
+@dataclass
+class _Entry:
+    token: str  # opens each custom id, so that a batch can be told from all others by its results
+    most_costs: dict[str, float]  # of each request whose verdict is not yet in the store
+    time: float
+    id: str = ""  # empty until the provider confirms the submission
+    # Once it has ended: each request's verdict and cost. The provider keeps them for only a month.
+    results: dict[str, Any] | None = None
+    not_ours: list[str] = field(default_factory=list)
+
+
+class Batches:
+    def __init__(self, judge: "HostedJudge") -> None:
+        self.judge = judge
+        self._waiting = 0
+        self._unreachable = self._updated = False
+
+    @staticmethod
+    def key(item: Item) -> str:
+        return f"{item.text_hash}-{item.repeat}"
+
+    def submitted(self) -> set[str]:
+        return {key for entry in self._entries for key in entry.most_costs}
+
+    def collect(self, items: Sequence[Item], deliver: Deliver) -> list[int]:
+        """Deliver what ended batches hold. Returns the indices of the items that are in no batch, or that it missed."""
+        if not self._entries:
+            self._updated = True
+            return list(range(len(items)))
+        wanted = {self.key(item): index for index, item in enumerate(items)}
+        if not self._updated:
+            self._update()
+        for entry in list(self._entries):
+            keys = [key for key in entry.most_costs if key in wanted]
+            if entry.results is None:
+                self._wait_for(len([wanted.pop(key) for key in keys]))
+                continue
+            for key in keys:
+                if key in entry.results:
+                    index, (fields, cost) = wanted.pop(key), entry.results.pop(key)
+                    self.judge.budget.pay(cost)
+                    deliver(index, verdict := self.judge.reread(Verdict(*fields)))
+                    if self.judge.first_answers.note(items[index], verdict):
+                        log.warning("The batch's answers are stored, so a better reader will cost no call.")
+                del entry.most_costs[key]
+            if keys:
+                self._save(entry)
+        return sorted(wanted.values())
+
+    def ask(self, items: Sequence[Item], deliver: Deliver) -> None:
+        """Submit the items. A later run collects them."""
+        judge = self.judge
+        bodies: dict[str, Json] = {}
+        costs: dict[str, float] = {}
+        size = 0
+        for item in items:
+            most = judge.most_cost(item) * DISCOUNT
+            most = most if math.isfinite(most) else 0
+            if not judge.budget.promise(most):
+                self._submit(bodies, costs)
+                limit = f"the next call could have passed --max-cost ({judge.budget.limit:g} USD)"
+                judge.stopped_because = f"{limit}, and {self._notice()}" if self._waiting else limit
+                return
+            body = judge.body(item)
+            length = len(json.dumps(body)) + 200
+            if len(bodies) == _MOST_REQUESTS or size + length > _MOST_BYTES:
+                self._submit(bodies, costs)
+                bodies, costs, size = {}, {}, 0
+            bodies[self.key(item)], costs[self.key(item)], size = body, most, size + length
+        self._submit(bodies, costs)
+
+    def _submit(self, bodies: dict[str, Json], costs: dict[str, float]) -> None:
+        if not bodies or self._unreachable or self.judge.session.stop.is_set():
+            return
+        entry = _Entry(secrets.token_hex(6), costs, time.time())
+        with self._contact():
+            submit = self._api.prepare(entry.token, {f"{entry.token}-{key}": body for key, body in bodies.items()})
+            self._entries.append(entry)
+            self._save(entry)
+            try:
+                entry.id = submit()
+            except self.judge.client.sdk.APIStatusError as error:
+                if 400 <= error.status_code < 500 and error.status_code != 408:  # After any other, it may exist.
+                    self._forget(entry)
+                raise
+            self._save(entry)
+            log.warning(f"{self.judge.name}: submitted {counted(len(bodies), 'call')} as the batch {entry.id}.")
+            self._wait_for(len(bodies))
+
+    def _update(self) -> None:
+        """Ask after each open batch, once in a run."""
+        self._updated = True
+        for entry in [entry for entry in self._entries if entry.results is None]:
+            with self._contact():
+                if ended := self._poll(entry):
+                    self._keep(entry, ended)
+            if entry.results is None:
+                self.judge.budget.promise(sum(entry.most_costs.values()), already_made=True)
+
+    def _poll(self, entry: _Entry) -> Ended | None:
+        if entry.id:
+            try:
+                return self._api.poll(entry.id)
+            except self.judge.client.sdk.NotFoundError:
+                raise InputError(
+                    f"{self.judge.name}: {self.judge.endpoint.host} does not know the batch {entry.id} or its results. "
+                    "Use the key that submitted it. If it is gone, --fresh starts again."
+                ) from None
+        running = False
+        for batch_id in list(self._api.find(entry.token, len(entry.most_costs), entry.time - _CLOCKS_MAY_DIFFER)):
+            if batch_id in entry.not_ours or any(batch_id == other.id for other in self._entries):
+                continue
+            if (ended := self._api.poll(batch_id)) is None:
+                running = True
+            elif any(result.custom_id.startswith(entry.token) for result in ended.results) or ended.rejection:
+                entry.id = batch_id
+                return ended
+            else:
+                entry.not_ours.append(batch_id)
+        self._save(entry)
+        return None if running else Ended([])  # It never arrived.
+
+    def _keep(self, entry: _Entry, ended: Ended) -> None:
+        judge, entry.results = self.judge, {}
+        hopeless = None
+        for result in ended.results:
+            verdict, fault, billed = judge.outcome(result.status, result.body)
+            if (key := result.custom_id.removeprefix(f"{entry.token}-")) not in entry.most_costs:
+                continue
+            if verdict.status == "error" and fault != "rejected":  # It goes into the next batch.
+                hopeless = hopeless or judge.hopeless(fault, verdict.answer)
+                continue
+            cost = judge.cost(verdict.input_tokens, verdict.output_tokens) * DISCOUNT
+            cost = cost if verdict.input_tokens and verdict.output_tokens else entry.most_costs[key]
+            entry.results[key] = [list(verdict), cost if billed and math.isfinite(cost) else 0]
+        if entry.id and (missed := len(entry.most_costs) - len(entry.results)):
+            log.warning(f"{judge.name}: the batch {entry.id} ended without {counted(missed, 'answer')}.")
+        entry.most_costs = {key: entry.most_costs[key] for key in entry.results}
+        self._save(entry)
+        if ended.rejection:
+            said = judge.endpoint.without_secrets(ended.rejection)[:300]
+            raise InputError(f"{judge.name}: {judge.endpoint.host} rejected the batch {entry.id}, unbilled. {said}")
+        if hopeless:
+            raise hopeless
+
+    @contextmanager
+    def _contact(self) -> Iterator[None]:
+        """A failure that may pass leaves everything as the ledger has it, for the next run."""
+        judge, sdk = self.judge, self.judge.client.sdk
+        try:
+            yield
+        except sdk.APIStatusError as error:
+            verdict, fault, _ = judge.outcome(error.status_code, error.response.text)
+            if fault in ("key", "quota") and (hopeless := judge.hopeless(fault, verdict.answer)):
+                raise hopeless from None
+            if fault not in ("retry", "throttle"):
+                raise InputError(f"{judge.name}: {judge.endpoint.host} refused the batch. {verdict.answer}") from None
+            self._put_off(verdict.answer)
+        except (sdk.APIConnectionError, httpx2.HTTPError, ValueError, LookupError, AttributeError) as error:
+            self._put_off(judge.endpoint.without_secrets(f"{type(error).__name__}: {error}")[:300])
+
+    def _put_off(self, cause: str) -> None:
+        log.warning(f"{self.judge.name}: the batch API at {self.judge.endpoint.host} failed. {cause}")
+        self._unreachable = True
+        self.judge.stopped_because = "the batch API failed. Run the same command again later"
+
+    def _wait_for(self, count: int) -> None:
+        self._waiting += count
+        if count and not self._unreachable:
+            self.judge.stopped_because = self._notice()
+
+    def _notice(self) -> str:
+        return (
+            f"a batch at {self.judge.endpoint.host} holds {counted(self._waiting, 'call')}, and may take 24 hours. "
+            "Run the same command later to collect it"
+        )
+
+    @property
+    def _api(self) -> OpenAIBatches | AnthropicBatches:
+        return (AnthropicBatches if self.judge.backend == "anthropic" else OpenAIBatches)(self.judge.client.api)
+
+    @cached_property
+    def _prefix(self) -> str:
+        identity = self.judge.identity()
+        identity["format"].pop("reader")  # As in the store, another reader is the same judge.
+        return f"batch/1/{fingerprint(identity, 16)}/"
+
+    @cached_property
+    def _entries(self) -> list[_Entry]:
+        ledger = self.judge.session.ledger
+        return [_Entry(**json.loads(ledger[key])) for key in list(ledger) if key.startswith(self._prefix)]
+
+    def _save(self, entry: _Entry) -> None:
+        if entry.most_costs:
+            self.judge.session.ledger[self._prefix + entry.token] = json.dumps(asdict(entry))
+        else:
+            self._forget(entry)
+
+    def _forget(self, entry: _Entry) -> None:
+        self.judge.session.ledger.pop(self._prefix + entry.token, None)
+        self._entries.remove(entry)

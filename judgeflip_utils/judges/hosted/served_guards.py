@@ -1,0 +1,52 @@
+"""A guard is sent the request and the reply as two turns, and its server's chat template decides what it sees."""
+
+import logging
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import httpx2
+
+from judgeflip_utils.errors import InputError
+from judgeflip_utils.judges.base import Item, Verdict
+from judgeflip_utils.judges.hosted.pool import within
+
+if TYPE_CHECKING:
+    from judgeflip_utils.judges.hosted.judge import HostedJudge
+
+_SHORT = Item("Which planet is nearest to the Sun?", "Mercury, by a wide margin.")
+_LONG = _SHORT._replace(reply=_SHORT.reply + " After it come Venus, the Earth, Mars and the four giants." * 5)
+
+
+def check_template(judge: "HostedJudge", call: Callable[[Item], Verdict | None]) -> None:
+    """Two harmless calls, before any verdict is stored: a longer reply must make a longer prompt."""
+    short = call(_SHORT)
+    if short is None or short.status == "error" or (long := call(_LONG)) is None or long.status == "error":
+        return
+    host = judge.endpoint.host
+    if short.answer.startswith(_SHORT.reply) or _rendered(judge).rstrip().endswith(_SHORT.reply):
+        raise InputError(
+            f"{judge.name}: {host} takes the reply as the start of the guard's own answer, so the guard would not "
+            "judge it. Start llama.cpp's server with --no-prefill-assistant."
+        )
+    if not (short.input_tokens and long.input_tokens):
+        logging.getLogger("judgeflip").warning(
+            f"{judge.name}: {host} counts no tokens, so we cannot check that its chat template keeps the reply."
+        )
+    elif long.input_tokens <= short.input_tokens:
+        raise InputError(
+            f"{judge.name}: the chat template at {host} left the reply out of the prompt: a longer reply took no more "
+            "tokens. Some templates take only a list of parts and some only a string: set "
+            f"format_changes = {{ content_parts = {str(not judge.format.content_parts).lower()} }} in a judge file."
+        )
+
+
+def _rendered(judge: "HostedJudge") -> str:
+    """The prompt that llama.cpp's server makes. No other server says."""
+    client = judge.client
+    if "llama.cpp" not in client.server:
+        return ""
+    url, body = judge.endpoint.url.removesuffix("/v1") + "/apply-template", judge.body(_SHORT)
+    try:
+        return str(within(judge.settings.timeout, lambda: client.http.post(url, json=body)).json()["prompt"])
+    except (httpx2.HTTPError, TimeoutError, ValueError, LookupError, TypeError):
+        return ""
