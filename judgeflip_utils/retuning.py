@@ -29,7 +29,9 @@ def retune(run: Run | str | Path, judge: str | None = None, *, cross_fit: bool =
     cuts = fit_thresholds(run, cross_fit=cross_fit)
     # The threshold suits the scores that the audit's own options gave, to the judge or to those inside it.
     backends, settings = _backends(run.info["judges"][0]["identity"]), run.info["settings"]
-    options = {key: settings[key] for key, kinds in OPTION_BACKENDS.items() if settings.get(key) and backends[-1] in kinds}
+    options = {
+        key: settings[key] for key, kinds in OPTION_BACKENDS.items() if settings.get(key) and backends[-1] in kinds
+    }
     inner = spec
     for backend in backends[:-1] if options else []:
         if not inner.startswith(f"{backend}:"):

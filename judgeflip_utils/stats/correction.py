@@ -113,7 +113,9 @@ def labels_needed(table: pd.DataFrame, width: float) -> int | None:
     worth = now.sizes.sum() / labelled if labelled else 1.0
 
     def enough(count: int) -> bool:
-        planned = Estimate(now.shares, rates, now.shares * count * worth, now.share_variance, now.overlap, now.influence)
+        planned = Estimate(
+            now.shares, rates, now.shares * count * worth, now.share_variance, now.overlap, now.influence
+        )
         return bool(planned.margins().sum() <= width)
 
     counts = range(labelled + 1, len(table) + 1)
