@@ -28,11 +28,16 @@ class FirstAnswers:
         """How many more calls may start before their answers are seen."""
         return PATIENCE - self._unreadable if self.watching else sys.maxsize
 
+    def recall(self, stored: Verdict) -> Verdict:
+        """An answer from an earlier run that can be read shows as well as a new one that the reader fits."""
+        self.watching = self.watching and stored.status != "ok"
+        return stored
+
     def note(self, item: Item, verdict: Verdict) -> bool:
         """True, once, when it is time to stop."""
         with self._lock:
             self.watching = self.watching and verdict.status != "ok"
-            self._unreadable += verdict.status in ("unparseable", "truncated", "refused")
+            self._unreadable += verdict.status in ("unparseable", "truncated")
             if not self.watching or self._unreadable < PATIENCE:
                 return False
             self.watching = False

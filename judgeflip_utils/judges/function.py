@@ -110,7 +110,8 @@ class FunctionJudge(Judge):
                     deliver(index, verdict)
                 except Exception as error:  # The rest of the batch is judged already, and must not be lost.
                     failures.append(error)
-                if self._first_answers.note(items[index], verdict):
+                # None is the function's own way to give no verdict, and not a fault in reading it.
+                if verdict.answer != "None" and self._first_answers.note(items[index], verdict):
                     self.stopped_because = FirstAnswers.REASON
                     stop.set()
             if failures:
@@ -161,7 +162,7 @@ class FunctionJudge(Judge):
     def reread(self, stored: Verdict) -> Verdict:
         if stored.status not in ("ok", "unparseable"):
             return stored
-        verdict = self._read(stored.answer)
+        verdict = self._first_answers.recall(self._read(stored.answer))
         self._check_scale()
         return verdict
 

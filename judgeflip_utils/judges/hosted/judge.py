@@ -101,7 +101,7 @@ class HostedJudge(Judge):
             return stored._replace(status="error") if classify(413, stored.answer) == "throttle" else stored
         if self.backend == "moderation":
             return stored
-        return read_again(self.format.reader, stored, self.settings.output_limit)
+        return self.first_answers.recall(read_again(self.format.reader, stored, self.settings.output_limit))
 
     @property
     def retired(self) -> bool:

@@ -69,7 +69,8 @@ class LocalJudge(Judge):
         self._first_answers = FirstAnswers(self, watching=True)
 
     def reread(self, stored: Verdict) -> Verdict:
-        return read_again(self.format.reader, stored) if self.format.generate_tokens else stored
+        generated = self.format.generate_tokens
+        return self._first_answers.recall(read_again(self.format.reader, stored) if generated else stored)
 
     def prompt(self, item: Item) -> list[tuple[str, str]]:
         tokens = self.prompter.encode(item.request, item.reply, item.context).tokens
