@@ -65,6 +65,7 @@ class Session:
     # Set on Ctrl-C or SIGTERM: start no call, deliver those in flight, and return.
     stop: threading.Event = field(default_factory=threading.Event)
     batch: bool = False
+    fresh: bool = False
     # Kept in the run's store as soon as it is set, for what must outlive the process, such as submitted batches.
     ledger: MutableMapping[str, str] = field(default_factory=dict)
 

@@ -134,6 +134,8 @@ class Batches:
             try:
                 return self._api.poll(entry.id)
             except self.judge.client.sdk.NotFoundError:
+                if self.judge.session.fresh:
+                    return Ended([])
                 raise InputError(
                     f"{self.judge.name}: {self.judge.endpoint.host} does not know the batch {entry.id} or its results. "
                     "Use the key that submitted it. If it is gone, --fresh starts again."

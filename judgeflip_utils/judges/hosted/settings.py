@@ -52,7 +52,7 @@ class HostedSettings(Asking):
 
 def with_model_defaults(fields: dict[str, Any]) -> dict[str, Any]:
     """Fill in what hosted-models.toml knows of this model. The judge's own parameters go on top of its defaults."""
-    defaults: dict[str, Any] = pydantic.Field(default_factory=dict)
+    defaults: dict[str, Any] = {}
     own = fields.get("parameters", {})
     for rule in read_toml(DATA / "hosted-models.toml")["rule"]:
         named = any(fnmatchcase(str(fields.get("model")).lower(), pattern) for pattern in rule.pop("models"))
