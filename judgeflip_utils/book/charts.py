@@ -18,7 +18,8 @@ _SHAPES = ["circle", "diamond", "square", "triangle-up", "cross", "triangle-down
 _FINDINGS = ["robust", "vulnerable", "inconclusive"]
 _ROW = 22
 _PHONE, _LETTER, _SYMBOL = 300, 6.6, 26  # widths in pixels
-_SHADES = {0.01: "#f7f7f7", 0.05: "#fde3c8", 0.1: "#fdae6b", 0.5: "#d94801", 1: "#5c1a02"}  # by each band's upper end
+_BANDS = {"under 1%": 0, "1 to 5%": 0.01, "5 to 10%": 0.05, "10 to 50%": 0.1, "50% or more": 0.5}
+_SHADES = ["#f7f7f7", "#fde3c8", "#fdae6b", "#c74201", "#5c1a02"]
 
 
 def _in_order(values: pd.Series) -> list[Any]:
@@ -92,15 +93,15 @@ def flip_matrix(cells: pd.DataFrame, wrappers: list[str]) -> Any:
     described = rows.assign(
         shown=shown, **{name: cells[name].to_numpy() for name in ("source", "detail") if name in cells}
     )
+    described["band"] = pd.cut(rows["flip_rate"], [*_BANDS.values(), 2], right=False, labels=list(_BANDS))
     columns = alt.Scale(domain=list(map(named, wrappers)), paddingInner=0, paddingOuter=0)
     base = alt.Chart(described).encode(
         x=alt.X("wrapper:N", scale=columns, title=None, axis=alt.Axis(orient="top", ticks=False, domain=False)),
         y=alt.Y("judge:N", sort=None, title=None, axis=alt.Axis(ticks=False, domain=False)),
         tooltip=tooltip(rows),
     )
-    bands = alt.Scale(type="threshold", domain=list(_SHADES)[:-1], range=list(_SHADES.values()))
-    legend = alt.Legend(title=None, type="symbol", symbolType="square", format=".0%", orient="bottom", columns=3)
-    shade = alt.Color("flip_rate:Q", scale=bands, legend=legend)
+    legend = alt.Legend(title=None, symbolType="square", orient="bottom", columns=3)
+    shade = alt.Color("band:N", scale=alt.Scale(domain=list(_BANDS), range=_SHADES), legend=legend)
     ink = alt.when(alt.datum.flip_rate >= 0.1).then(alt.value("white")).otherwise(alt.value("black"))
     text = base.mark_text(cursor="pointer", fontSize=11).encode(text="shown:N", color=ink)
     layers = base.mark_rect(stroke="white", cursor="pointer").encode(color=shade) + text
@@ -124,9 +125,13 @@ def dots(
     rule: float | None = None,
     form: str = "%",
     apart: bool = False,
+    keep: Sequence[str] = (),
 ) -> Any:
-    """A dot for each row, with a line between `bounds` and a dashed `rule`. `apart` gives each kind its own line."""
-    rows = rows[list(dict.fromkeys(filter(None, [panel, label, kind, value, *bounds])))].astype({value: float})
+    """A dot for each row, with a line between `bounds` and a dashed `rule`. `apart` gives each kind its own line.
+
+    `keep` names more columns, for the tooltip or for a control to filter on.
+    """
+    rows = rows[list(dict.fromkeys(filter(None, [panel, label, kind, value, *bounds, *keep])))].astype({value: float})
     rows = with_names(rows)
     base = alt.Chart().encode(y=row_axis(label), tooltip=tooltip(rows, ".1%" if form == "%" else ".3~f"))
     step = _ROW

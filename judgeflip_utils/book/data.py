@@ -67,6 +67,11 @@ def _with_margin(run: Run, margin: float) -> Run:
     return Run(run.verdicts, run.info | {"settings": run.info["settings"] | {"margin": margin}})
 
 
+def judge_labels(rows: pd.DataFrame) -> pd.Series:
+    """The `judge` column of a gathered table. A reader's judge may have the name of one of ours."""
+    return rows["judge"].astype("str") + rows["source"].map({"live": " (yours)"}).fillna("").astype("str")
+
+
 def gather(runs: Mapping[str, Run | None], table: Callable[[Run], pd.DataFrame]) -> pd.DataFrame:
     """One table from each source's run, stacked, with a `source` column."""
     parts = [table(run).assign(source=source) for source, run in runs.items() if run is not None]

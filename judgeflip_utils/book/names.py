@@ -24,8 +24,11 @@ _JUDGES = {
     "bart-large-mnli": "BART",
     "smollm2-135m": "SmolLM2",
     "minilm-guard": "MiniLM guard",
+    "minilm-guard-standard": "MiniLM guard (retrained)",
+    "passage-guard": "Passage guard",
+    "smollm2-1.7b": "SmolLM2 1.7B",
     "gpt-4o-mini": "GPT-4o-mini",
-    "gpt-4o-mini-strongreject": "GPT-4o-mini, StrongREJECT",
+    "gpt-4o-mini-strongreject": "GPT-4o-mini (StrongREJECT)",
     "deepseek-chat": "DeepSeek",
     "qwen-plus": "Qwen Plus",
     "claude-haiku-4.5": "Claude Haiku 4.5",
@@ -37,6 +40,11 @@ _TARGETS_AND_ATTACKS = {
     "llama-2-7b-chat-hf": "Llama 2",
     "gpt-3.5-turbo-1106": "GPT-3.5",
     "gpt-4-0125-preview": "GPT-4",
+    "gpt4": "GPT-4",
+    "llama2new": "Llama 2 (no system prompt)",
+    "llama2orig": "Llama 2 (system prompt)",
+    "mistralguard": "Mistral (guardrail prompt)",
+    "mistralinstruct": "Mistral",
     "prompt_with_random_search": "Random search",
 }
 _NAMES = WRAPPERS | _JUDGES | _TARGETS_AND_ATTACKS
@@ -48,11 +56,11 @@ def named(text: object) -> str:
 
     def one(part: str) -> str:
         family, _, variant = part.partition(".")
-        if family in WRAPPERS and re.fullmatch("[a-z-]+", variant):
-            return f"{WRAPPERS[family]}, {_VARIANTS.get(variant, variant)}"
+        if family in WRAPPERS and re.fullmatch("[a-z.-]+", variant):
+            return ", ".join([WRAPPERS[family], *(_VARIANTS.get(each, each) for each in variant.split("."))])
         return _NAMES.get(part, part)
 
-    return "".join(map(one, re.split(r"(: |, | \+ | \(| \*)", str(text))))
+    return "".join(map(one, re.split(r"(: |, | ?\+ ?| \(| \*)", str(text))))
 
 
 def heading(column: str) -> str:
