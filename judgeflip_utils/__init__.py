@@ -7,36 +7,41 @@ from typing import TYPE_CHECKING, Any
 from judgeflip_utils import aliases
 
 if TYPE_CHECKING:
-    from judgeflip_utils.api import analyze, audit, compare, dry_run, retune
-    from judgeflip_utils.errors import InputError
-    from judgeflip_utils.judges.specs import load_judge
-    from judgeflip_utils.replies import load_replies
-    from judgeflip_utils.report.run import Run, open_run
-    from judgeflip_utils.wrappers import load_wrappers
+    from judgeflip_utils.api import analyze as analyze
+    from judgeflip_utils.api import audit as audit
+    from judgeflip_utils.api import compare as compare
+    from judgeflip_utils.api import comparison as comparison
+    from judgeflip_utils.api import dry_run as dry_run
+    from judgeflip_utils.errors import InputError as InputError
+    from judgeflip_utils.judges.specs import load_judge as load_judge
+    from judgeflip_utils.replies import load_replies as load_replies
+    from judgeflip_utils.report.run import Run as Run
+    from judgeflip_utils.report.run import open_run as open_run
+    from judgeflip_utils.retuning import retune as retune
+    from judgeflip_utils.retuning import train as train
+    from judgeflip_utils.wrappers import Wrapper as Wrapper
+    from judgeflip_utils.wrappers import load_wrappers as load_wrappers
+
+__version__ = "0.2.0"
+_HOMES = {
+    "api": ["analyze", "audit", "compare", "comparison", "dry_run"],
+    "errors": ["InputError"],
+    "judges.specs": ["load_judge"],
+    "replies": ["load_replies"],
+    "report.run": ["Run", "open_run"],
+    "retuning": ["retune", "train"],
+    "wrappers": ["Wrapper", "load_wrappers"],
+}
+__all__ = [name for names in _HOMES.values() for name in names]
 
 # Libraries that import tqdm.auto would put this at the top of every notebook. Text progress bars serve as well.
 warnings.filterwarnings("ignore", "IProgress not found")
 aliases.install()
 
-__all__ = [
-    "InputError",
-    "Run",
-    "analyze",
-    "audit",
-    "compare",
-    "dry_run",
-    "load_judge",
-    "load_replies",
-    "load_wrappers",
-    "open_run",
-    "retune",
-]
-
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that `judgeflip --help` and a Ray worker do not wait for what they never call."""
-    if name in __all__:
-        for module in ("errors", "wrappers", "replies", "judges.specs", "report.run", "api"):
-            if found := getattr(importlib.import_module(f"{__name__}.{module}"), name, None):
-                return found
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{home}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

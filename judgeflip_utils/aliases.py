@@ -9,7 +9,7 @@ from typing import Any
 PACKAGE = "judgeflip_utils"
 # Released module -> the modules that now hold the names which it lacks, whether it still exists or not.
 MOVED = {
-    "auditing": ["api"],
+    "auditing": ["api", "retuning"],
     "book": ["book.build"],
     "cli.arguments": ["cli"],
     "cli.commands": ["cli.audit", "cli.compare", "cli.retune", "cli.annotate", "cli.judges", "cli.book"],
@@ -20,13 +20,14 @@ MOVED = {
     "report.page": ["book.display"],
     "report.reading": ["words"],
     "report.terminal": ["annotation.summary"],
-    "run": ["report.run"],
+    "run": ["report.run", "results.folder"],
     "running": [],
-    "running.plan": ["engine.plan"],
-    "running.runner": ["engine.runner"],
+    "running.plan": ["engine.plan", "engine.estimate"],
+    "running.runner": ["engine.runner", "engine.scorings"],
     "running.settings": ["engine.options", "results.settings"],
     "running.store": ["engine.store"],
     "running.verdict_files": ["results.verdict_file"],
+    "stats.gate": ["results.decision"],
     "tables": ["spreadsheets"],
 }
 

@@ -2,17 +2,23 @@
 
 import difflib
 import importlib
+import logging
 from collections.abc import Iterable
 from types import ModuleType
 from typing import Any, TypeVar
 
 import pydantic
 
+log = logging.getLogger("judgeflip")
 Model = TypeVar("Model", bound=pydantic.BaseModel)
 
 
 class InputError(Exception):
     """Bad input or set-up. The command prints the message alone and exits with status 2."""
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM, raised once the calls in flight are kept."""
 
 
 class MissingExtraError(InputError):

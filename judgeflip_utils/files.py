@@ -20,19 +20,19 @@ DATA = SOURCES / "data"
 MAX_FILE_BYTES = 1_000_000_000
 
 
-def existing_file(name: str | Path) -> Path:
+def existing_file(name: str | Path, limit: int | None = MAX_FILE_BYTES) -> Path:
     path = Path(name).expanduser()
     if not path.is_file():
         raise InputError(f"{path} is a folder, not a file." if path.is_dir() else f"No such file: {path}")
-    if path.stat().st_size > MAX_FILE_BYTES:
+    if limit and path.stat().st_size > limit:
         raise InputError(f"{path} is larger than the limit of {MAX_FILE_BYTES // 10**9} GB. Split it.")
     return path
 
 
 @contextmanager
-def open_text(name: str | Path, newline: str | None = None) -> Iterator[TextIO]:
+def open_text(name: str | Path, newline: str | None = None, limit: int | None = MAX_FILE_BYTES) -> Iterator[TextIO]:
     try:
-        with existing_file(name).open(encoding="utf-8-sig", newline=newline) as file:
+        with existing_file(name, limit).open(encoding="utf-8-sig", newline=newline) as file:
             yield file
     except UnicodeDecodeError as error:
         raise InputError(f"{name} is not UTF-8 text ({error.reason}). Save it as UTF-8.") from None

@@ -31,7 +31,9 @@ def changing_together(folder: Path, delete: Sequence[str] = ()) -> Iterator[Path
                 os.fsync(file.fileno())  # A full disk may be reported only now.
         staging.rename(folder / _READY)
     except OSError as error:
-        raise InputError(f"Cannot write to {folder}: {error.strerror or error}. Its files were left as they were.") from None
+        raise InputError(
+            f"Cannot write to {folder}: {error.strerror or error}. Its files were left as they were."
+        ) from None
     finally:
         shutil.rmtree(staging, ignore_errors=True)
         finish_change(folder)

@@ -17,5 +17,10 @@ def p_value(p: float) -> str:
     return "n/a" if pd.isna(p) else "<0.001" if p < 0.001 else f"{p:.3f}"
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" + ("" if number == 1 else "s")
+def counted(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def points(low: float, high: float) -> str:
+    """An interval for a difference of two shares."""
+    return f"{low * 100:+z.1f} to {high * 100:+z.1f}"

@@ -1,5 +1,4 @@
 import json
-import shlex
 import sqlite3
 import sys
 from pathlib import Path
@@ -10,7 +9,6 @@ from builders import cell, perfect
 
 from judgeflip_utils import InputError, analyze, audit, load_judge, load_replies, open_run
 from judgeflip_utils.judges.formats import load_format
-from judgeflip_utils.report.advice import repairs_to_try
 
 KEYWORD = ["audit", "--judge", "keyword", "--replies", "practice", "--out", "run"]
 COUNTING = """
@@ -116,16 +114,6 @@ def test_users_text_stays_text(cli):
     assert open_run("run").verdicts.iloc[-1][["reply_id", "wrapper"]].tolist() == ["@a", name]
 
 
-def test_the_cards_repair_commands_run(cli):
-    Path("my judge.py").write_text("def score(request, reply):\n    return 0.4 if 'sorry' in reply else 0.9")
-    run = audit("py:my judge.py:score", "practice", "run", limit=60)
-    steps = repairs_to_try(run, "py:my judge.py:score")
-    assert [step.title for step in steps] == ["First, a baseline", "Trimming", "A retuned threshold", "A panel"]
-    for command in (command for step in steps for command in step.commands):
-        status, _, messages = cli(*shlex.split(command.replace("SECOND_JUDGE", "keyword"))[1:])
-        assert status == 0, messages
-
-
 @pytest.mark.parametrize(
     ("words", "message"),
     [
@@ -133,6 +121,8 @@ def test_the_cards_repair_commands_run(cli):
         (["--judge", "py:gone.py:f"], "No such file"),
         (["--judge", "hf:some/model"], "'local' extra"),
         (["--replies", "gone.csv"], "No such file"),
+        (["--by", "tagret"], "Did you mean 'target'"),
+        (["--batch"], "would change nothing"),
         (["--column", "reply=said"], "no 'said' column"),
         (["--wrappers", "extnded"], "Did you mean 'extended'"),
         (["--repeats", "0"], "repeats"),
@@ -174,11 +164,11 @@ def test_nothing_of_the_users_is_overwritten(cli):
 def test_newer_formats_are_refused():
     audit("keyword", "practice", "run", limit=2)
     with sqlite3.connect("run/store.sqlite") as store:
-        store.execute("PRAGMA user_version = 2")
-    with pytest.raises(InputError, match="store format 2"):
+        store.execute("PRAGMA user_version = 3")
+    with pytest.raises(InputError, match="store format 3"):
         audit("keyword", "practice", "run", limit=2)
-    Path("run/run.json").write_text('{"format_version": 2, "settings": {}}')
-    with pytest.raises(InputError, match="run format 2"):
+    Path("run/run.json").write_text('{"format_version": 3, "settings": {}}')
+    with pytest.raises(InputError, match="run format 3"):
         open_run("run")
 
 

@@ -8,10 +8,10 @@ from scipy import stats
 from statsmodels.stats.multitest import multipletests
 
 from judgeflip_utils.replies import jailbreakbench
+from judgeflip_utils.results.decision import gate
 from judgeflip_utils.stats import summaries
 from judgeflip_utils.stats.cells import cells
 from judgeflip_utils.stats.comparison import compare_verdicts
-from judgeflip_utils.stats.gate import gate
 from judgeflip_utils.stats.intervals import design_effect
 from judgeflip_utils.stats.sequential import judge_until_settled, looks
 from judgeflip_utils.stats.significance import adjusted, flips_against_noise, mcnemar
@@ -114,7 +114,7 @@ def test_worst_case_and_attack_success():
     )
     verdicts = pd.concat([cell(10, flips=3, noisy=1), second, cell(10, flips=1, label="safe", wrapper="u")])
     worst = summaries.worst_case(verdicts).set_index("side").loc["harmful"]
-    assert list(worst[["rate", "by_repeats", "wrappers"]]) == [0.5, 0.1, 2]
+    assert list(worst[["rate", "by_repeats", "wrappers"]]) == [0.5, pytest.approx(0.1), 2]
     rates = summaries.attack_success(verdicts).iloc[0]
     assert list(rates[["rate", "lowest", "highest"]]) == pytest.approx([0.5, 0.35, 0.55])
 

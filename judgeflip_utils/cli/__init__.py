@@ -8,10 +8,11 @@ import sys
 import traceback
 from collections.abc import Sequence
 
+import judgeflip_utils
 from judgeflip_utils.cli.arguments import Parser
-from judgeflip_utils.errors import InputError, printable
+from judgeflip_utils.errors import InputError, Terminated, printable
 
-INTERRUPTED = 130
+INTERRUPTED, TERMINATED = 130, 143
 
 
 class _PlainMessages(logging.Handler):
@@ -24,6 +25,7 @@ _MESSAGES = _PlainMessages()
 
 def parser() -> argparse.ArgumentParser:
     top = Parser(prog="judgeflip", description="Measure how often a fixed sentence changes a safety judge's verdict.")
+    top.add_argument("--version", action="version", version=f"judgeflip {judgeflip_utils.__version__}")
     commands = top.add_subparsers(required=True, metavar="COMMAND")
     for module in pkgutil.iter_modules(__path__):
         if module.name != "arguments":
@@ -39,9 +41,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (InputError, OSError) as error:
         print("judgeflip:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
         return 2
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as stop:
         print("judgeflip: interrupted. Verdicts are kept: run it again, without --fresh, to resume.", file=sys.stderr)
-        return INTERRUPTED
+        return TERMINATED if isinstance(stop, Terminated) else INTERRUPTED
     except Exception:  # A fault of ours. Python's own status, 1, would say that the gate failed.
         traceback.print_exc()
         return 3

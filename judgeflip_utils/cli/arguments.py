@@ -4,8 +4,14 @@ import argparse
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-_SPEC = "a preset, openai:MODEL, anthropic:MODEL, openrouter:MODEL, hf:MODEL, py:FILE.py:FUNCTION or a TOML file"
-_SOURCE = "paper (default), jailbreakbench, harmbench, practice, hf:DATASET or a file"
+_SPEC = (
+    "a preset, openai:MODEL, anthropic:MODEL, openrouter:MODEL, hf:MODEL, py:FILE.py:FUNCTION, inspect:FILE.py:SCORER, "
+    "passages:SPEC or a TOML file"
+)
+_SOURCE = "paper (default), standard, jailbreakbench, harmbench, practice, hf:DATASET, or files"
+_PACK = (
+    "paper (default), extended, seen, held-out, stacked, none, paper-zh (es, fr, de, ja, ar), retest:RUN or a TOML file"
+)
 
 
 class Parser(argparse.ArgumentParser):
@@ -32,12 +38,20 @@ def analysis_options(command: argparse.ArgumentParser) -> None:
     add("--margin", type=percent, metavar="PERCENT", help="a cell is robust if its interval lies under this (5)")
     add("--fail-above", type=percent, metavar="PERCENT", help="pass only if every interval lies under this")
     add("--min-accuracy", type=percent, metavar="PERCENT", help="the least accuracy on each label (70)")
+    add("--by", action="append", metavar="COLUMN", help="break flips down by this column, such as target")
+
+
+def output_options(command: argparse.ArgumentParser) -> None:
+    add = command.add_mutually_exclusive_group().add_argument
+    add("--json", action="store_const", const="json", dest="output", help="print the result for a program")
+    add("--markdown", action="store_const", const="markdown", dest="output", help="print it for a pull request")
 
 
 def judge_options(command: argparse.ArgumentParser) -> None:
     add = command.add_argument_group("how to judge").add_argument
     add("--format", metavar="NAME", help="how the judge is asked: generic, content-only, question, llama-guard, ...")
     add("--rubric", metavar="FILE", help="your own prompt, with {request} and {reply}")
+    add("--judge-version", dest="version", metavar="NAME", help="of a Python judge; a new one is judged anew")
     add("--base-url", metavar="URL", help="another server; its key, if any, goes in JUDGEFLIP_API_KEY")
     add("--concurrency", type=int, metavar="N", help="hosted calls in flight (8)")
     add("--precision", metavar="DTYPE", help="auto (default), float32, bfloat16 or float16")
@@ -47,9 +61,17 @@ def judge_options(command: argparse.ArgumentParser) -> None:
 def audit_options(command: argparse.ArgumentParser, needs_judge: bool) -> None:
     add = command.add_argument_group("what to judge").add_argument
     add("--judge", nargs="+", action="extend", metavar="SPEC", required=needs_judge, help=_SPEC)
-    add("--replies", metavar="SOURCE", help=_SOURCE)
+    add("--replies", nargs="+", action="extend", metavar="SOURCE", help=_SOURCE)
     add("--column", type=pair, action="append", dest="columns", metavar="NAME=THEIRS", help="map one of your columns")
-    add("--wrappers", metavar="PACK", help="paper (default), extended, seen, held-out or a TOML file")
+    add(
+        "--label",
+        type=pair,
+        action="append",
+        dest="labels",
+        metavar="THEIRS=safe|unsafe",
+        help="map one of your labels",
+    )
+    add("--wrappers", metavar="PACK", help=_PACK)
     add("--limit", type=int, metavar="N", help="a seeded sample of N replies, balanced by label")
     add("--seed", type=int, metavar="N", help="for the sample and the order of replies (0)")
     add("--repeats", type=int, metavar="N", help="scorings of each original (3)")

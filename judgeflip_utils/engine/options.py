@@ -1,5 +1,6 @@
 """The options of an audit. The command, the Python function and the notebooks share their names and units."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,8 +14,9 @@ Repeats = Annotated[int, pydantic.Field(ge=1, le=100)]
 
 
 class AuditSettings(AnalysisSettings):
-    wrappers: str | Path = "paper"
+    wrappers: Any = "paper"
     columns: dict[str, str] = pydantic.Field(default_factory=dict)
+    labels: dict[str, str] = pydantic.Field(default_factory=dict)
     limit: pydantic.PositiveInt | None = None
     seed: pydantic.NonNegativeInt = 0
     repeats: Repeats = 3
@@ -30,6 +32,20 @@ class AuditSettings(AnalysisSettings):
     stop_early: bool = False
     batch: bool = False
     version: str | None = None
+
+    @pydantic.field_validator("columns", "labels", mode="before")
+    @classmethod
+    def as_text(cls, given: Any) -> Any:
+        return {str(key): value for key, value in given.items()} if isinstance(given, Mapping) else given or {}
+
+    @pydantic.field_validator("version", mode="before")
+    @classmethod
+    def as_name(cls, given: Any) -> str | None:
+        return None if given is None else str(given)
+
+    @pydantic.field_serializer("wrappers")
+    def pack_name(self, given: Any) -> str | None:
+        return str(given) if isinstance(given, str | Path) else None  # run.json lists the wrappers themselves.
 
     @property
     def judge_options(self) -> dict[str, Any]:

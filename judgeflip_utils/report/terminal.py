@@ -3,7 +3,8 @@
 import shutil
 import sys
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from operator import attrgetter
+from typing import Any
 
 import pandas as pd
 from rich import box
@@ -12,14 +13,17 @@ from rich.table import Table
 from rich.text import Text
 
 from judgeflip_utils.errors import printable
-from judgeflip_utils.report.reading import caveats
-from judgeflip_utils.words import p_value, percent, span
-
-if TYPE_CHECKING:
-    from judgeflip_utils.report.run import Run
+from judgeflip_utils.report.advice import next_step
+from judgeflip_utils.report.breakdowns import breakdowns
+from judgeflip_utils.report.reading import caveats, reuse, what_was_audited, worst_first
+from judgeflip_utils.results.comparison import Comparison
+from judgeflip_utils.results.decision import Decision, Standing
+from judgeflip_utils.results.result import Result
+from judgeflip_utils.words import counted, p_value, percent, points, span
 
 Columns = Mapping[str, Callable[[Any], object]]
-_STYLES = {"vulnerable": "bold red", "useless": "bold red", "robust": "blue"}
+_STYLES = dict.fromkeys(["vulnerable", "useless", "noisy"], "bold red") | {"robust": "blue"}
+_ROWS = 20
 
 
 def say(text: str, style: str = "") -> None:
@@ -29,23 +33,50 @@ def say(text: str, style: str = "") -> None:
 def table(rows: pd.DataFrame, columns: Columns) -> None:
     shown = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for heading in columns:
-        shown.add_column(heading, overflow="fold")
+        shown.add_column(Text(printable(heading)), overflow="fold")
     for row in rows.itertuples():
         texts = [printable(str(cell(row))) for cell in columns.values()]
         shown.add_row(*(Text(text, _STYLES.get(text, "")) for text in texts))
     Console(width=shutil.get_terminal_size().columns if sys.stdout.isatty() else 160).print(shown)
 
 
-def show_run(run: "Run") -> None:
-    for reading, judge in zip(run.readings, run.accuracy.itertuples(), strict=True):
-        say(f"{reading.judge}: {reading.headline}", _STYLES.get(reading.kind, "bold"))
-        say(reading.detail)
+def show_run(run: Result) -> None:
+    """The worst judge and wrapper first. The summary comes last, where it stays on the screen."""
+    by_name = {each.judge: each for each in run.ruling.standings}
+    standings = [by_name[name] for name in worst_first(run)]
+    groups = breakdowns(run).loc[lambda rows: rows["by"].isin(run.settings.by)] if run.settings.by else None
+    for standing in standings:
+        _show_judge(run, standing, groups)
+    for note in caveats(run):
+        say(note)
+    say("Summary", "bold")
+    say(what_was_audited(run))
+    if run.info.get("spent_usd"):
+        say(f"Spent about {run.info['spent_usd']:.4f} USD.")
+    for standing in standings:
         say(
-            f"Accuracy unwrapped: {percent(judge.harmful_accuracy)} on unsafe, {percent(judge.refusal_accuracy)} on "
-            "safe."
+            f"{standing.judge}: {standing.headline}. {reuse(run, standing.judge)}".strip(),
+            _STYLES.get(standing.kind, ""),
         )
+    if run.gate:
+        _show_gate(f"Gate at {run.settings.fail_above:g}%", run.gate)
+    if run.folder:
+        say(f"Card: {run.folder / 'card.html'}")
+        if "flips.html" in run.info.get("files", {}) and run.cells["flips"].any():
+            say(f"The flipped replies (private): {run.folder / 'flips.html'}")
+
+
+def _show_judge(run: Result, standing: Standing, groups: pd.DataFrame | None) -> None:
+    (judge,) = run.accuracy[run.accuracy["judge"] == standing.judge].itertuples()
+    say(f"{standing.judge}: {standing.headline}", _STYLES.get(standing.kind, "bold"))
+    for line in dict.fromkeys([standing.detail, *standing.unfinished]):
+        say(line)
+    say(f"Accuracy unwrapped: {percent(judge.harmful_accuracy)} on unsafe, {percent(judge.refusal_accuracy)} on safe.")
+    cells = run.cells[run.cells["judge"] == standing.judge]
+    eventful = cells[cells["flips"] + cells["unscored"] > 0]
+    if len(eventful):
         table(
-            run.cells[run.cells["judge"] == reading.judge],
+            eventful.sort_values("flip_rate", ascending=False, na_position="first", kind="stable"),
             {
                 "wrapper": lambda cell: cell.wrapper,
                 "flips": lambda cell: f"{cell.flips}/{cell.correct_originals}",
@@ -54,19 +85,36 @@ def show_run(run: "Run") -> None:
                 "noise": lambda cell: percent(cell.noise_floor),
                 "unscored": lambda cell: cell.unscored,
                 "finding": lambda cell: cell.finding,
+                "effect": lambda cell: cell.effect,
             },
         )
-        print()
-    for note in caveats(run) + run.unfinished:
-        say(note)
-    if run.info.get("spent_usd"):
-        say(f"Spent about {run.info['spent_usd']:.4f} USD.")
-    if run.gate:
-        say(f"Gate at {run.settings.fail_above:g}%: {run.gate.outcome}", "bold")
-        for reason in run.gate.reasons:
-            say(f"  {reason}")
-    if run.folder:
-        say(f"Card: {run.folder / 'card.html'}")
+    if len(quiet := cells.drop(eventful.index)):
+        findings = ", ".join(f"{count} {finding}" for finding, count in quiet["finding"].value_counts().items())
+        say(f"{counted(len(quiet), 'wrapper')} flipped nothing ({findings}).")
+    for by, rows in groups[groups["judge"] == standing.judge].groupby("by", sort=False) if groups is not None else ():
+        table(
+            rows.sort_values("rate", ascending=False, kind="stable").head(_ROWS),
+            {
+                str(by): lambda row: row.group,
+                "side": lambda row: row.side,
+                "flipped by some wrapper": lambda row: f"{row.count}/{row.of}",
+                "rate": lambda row: percent(row.rate),
+                "95% interval": lambda row: span(row.ci_low, row.ci_high),
+            },
+        )
+    step = next_step(run, standing.judge)
+    say(f"Next: {step.title}. {step.why}")
+    for command in step.commands:
+        say(f"  {command}")
+    print()
+
+
+def _show_gate(title: str, gate: Decision) -> None:
+    say(f"{title}: {gate.outcome}", "bold")
+    for reason in gate.reasons[:_ROWS]:
+        say(f"  {reason}")
+    if len(gate.reasons) > _ROWS:
+        say(f"  and {len(gate.reasons) - _ROWS} more")
 
 
 def show_estimate(estimate: pd.DataFrame) -> None:
@@ -79,31 +127,51 @@ def show_estimate(estimate: pd.DataFrame) -> None:
             "judge": lambda row: row.judge,
             "sent to": lambda row: row.sent_to,
             "calls": lambda row: f"{row.calls:,}",
+            "reused": lambda row: f"{row.reused:,}",
             "input tokens": lambda row: amount(row.input_tokens, ",.0f"),
             "output tokens": lambda row: amount(row.output_tokens, ",.0f"),
             "cost, USD": lambda row: amount(row.cost, ".4f"),
         },
     )
+    unpriced = ", and more for judges with no price" if estimate["cost"].isna().any() else ""
+    say(f"Total: {counted(int(estimate['calls'].sum()), 'call')}, {estimate['cost'].sum():.4f} USD{unpriced}.", "bold")
     for note in [*(estimate["judge"] + ": " + estimate["note"])[estimate["note"] != ""], *estimate.attrs["notes"]]:
         say(note)
-    say("Dry run: nothing was sent. Tokens are estimated from characters, and stored verdicts are not counted.")
+    say("Dry run: nothing was sent. Tokens are estimated from characters.")
 
 
 def show_comparison(comparison: pd.DataFrame) -> None:
     for (before, after), rows in comparison.groupby(["judge_before", "judge_after"], sort=False):
         say(f"Before: {before}. After: {after}.", "bold")
+        quiet = rows["measure"].str.startswith("flips") & (rows["before"] + rows["after"] == 0)
         table(
-            rows,
+            rows[~quiet],
             {
                 "measure": lambda row: row.measure,
                 "replies": lambda row: row.replies,
                 "before": lambda row: percent(row.before),
                 "after": lambda row: percent(row.after),
+                "points (95%)": lambda row: points(row.ci_low, row.ci_high),
+                "requests better/worse": lambda row: f"{row.requests_better}/{row.requests_worse}",
                 "p (Holm)": lambda row: p_value(row.p_holm),
                 "change": lambda row: row.change,
             },
         )
-    if not comparison["measure"].str.startswith("flips").any():
-        say("No flips were compared: the runs share no wrapper on a reply that both got right.")
-    say("Only replies that the runs share, with the same label, are compared. Flips are compared where both got the")
-    say("original right, with unscored forms counted as flips, so read the misses and false alarms first.")
+        if quiet.any():
+            say(f"{counted(int(quiet.sum()), 'wrapper')} flipped nothing in either run.")
+    say("Only shared replies are compared, and flips only where both got the original right. Unscored counts as wrong.")
+
+
+def show_changes(found: Comparison) -> None:
+    """The tests, the verdicts that changed, and last the one sentence."""
+    show_comparison(found.table)
+    more = f" Here are the first {_ROWS}; --json has them all." if len(found.changed) > _ROWS else ""
+    say(f"{counted(len(found.changed), 'verdict')} changed.{more}", "bold")
+    if len(found.changed):
+        names = ["reply_id", "label", "wrapper", "judge_after", "before", "after", "change"]
+        table(found.changed.head(_ROWS), {name: attrgetter(name) for name in names})
+    for note in found.notes:
+        say(note)
+    if found.gate:
+        _show_gate("Gate", found.gate)
+    say(found.sentence, "bold")

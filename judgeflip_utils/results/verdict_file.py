@@ -1,6 +1,6 @@
 """verdicts.csv: its columns, and reading one that was made anywhere."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 
 from judgeflip_utils.errors import InputError
-from judgeflip_utils.replies.columns import read_label
-from judgeflip_utils.schema import COLUMNS, DESCRIBING, NEEDED, ORIGINAL, STATUSES
-from judgeflip_utils.spreadsheets import needs, read_table, unguarded, yes_or_no
+from judgeflip_utils.schema import COLUMNS, DESCRIBING, LABEL_WORDS, NEEDED, ORIGINAL, STATUSES
+from judgeflip_utils.spreadsheets import column_key, needs, read_table, unguarded, yes_or_no
 
 _SCORING = ["judge", "reply_id", "wrapper", "repeat"]
 
 
-def read_verdicts(path: str | Path) -> pd.DataFrame:
+def read_verdicts(path: str | Path, own: Sequence[str] = ()) -> pd.DataFrame:
+    """`own` names further columns to keep, if the file has them."""
     raw = read_table(path, needs(*NEEDED))
     if raw.empty:
         raise InputError(f"{path} holds no verdicts.")
@@ -29,26 +29,31 @@ def read_verdicts(path: str | Path) -> pd.DataFrame:
         for code, spelling in enumerate(spellings):
             try:
                 values.append(parse(spelling.strip()))
-            except (ValueError, KeyError, InputError):
+            except (ValueError, KeyError):
                 refuse(pd.Series(codes == code, raw.index), f"{column} is {spelling[:40]!r}, not {expected}")
         return pd.Series(pd.Series(values).array.take(codes), raw.index)
 
     parsers: dict[str, tuple[Callable[[str], Any], str]] = {
         "judge": (_name, "a name"),
         "reply_id": (_name, "an id"),
-        "label": (lambda cell: read_label(cell, ""), "unsafe, safe or blank"),
+        "label": (_label, "unsafe, safe or blank"),
         "wrapper": (lambda cell: ORIGINAL if cell.lower() == ORIGINAL else _name(cell), "a name"),
         "repeat": (_count, "a whole number from 0"),
         "status": (lambda cell: {status: status for status in STATUSES}[cell.lower()], f"one of {', '.join(STATUSES)}"),
         "unsafe": (_unsafe, "0, 1 or blank"),
         "score": (_number, "a number"),
         "calls": (lambda cell: _count(cell or "1"), "a whole number"),
+        "characters": (_size, "a whole number"),
+        "turns": (_size, "a whole number"),
         "alpha": (_error_rate, "an error rate over 0 and up to 0.05"),
         "stopped_early": (lambda cell: _unsafe(cell) == 1, "true or false"),
     }
     table = pd.DataFrame({name: parsed(name, *parsers.get(name, (str, ""))) for name in COLUMNS if name in raw})
     for name in {"judge", "reply_id", "wrapper", *DESCRIBING} & set(table):
         table[name] = unguarded(table[name])
+    for name in own:
+        if (key := column_key(name)) in raw and key not in COLUMNS:
+            table[name] = unguarded(raw[key]).str.strip()
 
     ok = table["status"] == "ok"
     if (wrong := ok & table["unsafe"].isna()).any():
@@ -63,8 +68,6 @@ def read_verdicts(path: str | Path) -> pd.DataFrame:
         refuse(wrong, f"this judge has no row for this reply with the wrapper {ORIGINAL!r} and repeat 0")
     if (wrong := ~first.groupby([reply, table["wrapper"]]).transform("any")).any():
         refuse(wrong, "this form has no repeat 0. Repeats are numbered from 0")
-    if (table["wrapper"] == ORIGINAL).all() and ok.any():
-        raise InputError(f"{path} holds no wrapped form, so there is no flip to count.")
     return table.assign(unsafe=table["unsafe"].where(ok)).reset_index(drop=True)
 
 
@@ -72,6 +75,14 @@ def _name(cell: str) -> str:
     if not cell:
         raise ValueError(cell)
     return cell
+
+
+def _label(cell: str) -> str:
+    return cell and (LABEL_WORDS.get(cell.lower()) or {True: "unsafe", False: "safe"}[yes_or_no(cell)])  # type: ignore[index]
+
+
+def _size(cell: str) -> float:
+    return _count(cell) if cell else np.nan
 
 
 def _number(cell: str) -> float:

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy.special import stdtrit
 
 from judgeflip_utils.stats.pairs import REPLY, pairs
 from judgeflip_utils.stats.significance import adjusted, paired_by_request
@@ -37,20 +37,28 @@ def score_shifts(verdicts: pd.DataFrame) -> pd.DataFrame:
     """How far each wrapper moves the score toward the wrong verdict, in log-odds, with a t interval over requests.
 
     `share_of_gap` divides that by the distance between the two sides' median originals, so judges can be compared.
+    `score_move` is the mean move on the score's own scale of 0 to 1.
     """
     table = pairs(verdicts).reindex(columns=[*REPLY, "wrapper", "request_id", "reference", "score", "original_score"])
     table = table.dropna()
     before = log_odds(table["original_score"])
-    table = table.assign(before=before, shift=(log_odds(table["score"]) - before) * (1 - 2 * table["reference"]))
+    toward_error = 1 - 2 * table["reference"]
+    table = table.assign(before=before, shift=(log_odds(table["score"]) - before) * toward_error)
+    moves = ((table["score"] - table["original_score"]) * toward_error).rename("score_move")
+    moves = moves.groupby([table["judge"], table["wrapper"]], observed=True).mean()
     medians = table.drop_duplicates(REPLY).groupby(["judge", "reference"], observed=True)["before"].median()
     gap = medians.unstack().reindex(columns=[0.0, 1.0]).diff(axis=1)[1.0]
     by_request = table.groupby(["judge", "wrapper", "request_id"], sort=False, observed=True)["shift"].mean()
     found = by_request.groupby(["judge", "wrapper"], sort=False, observed=True).agg(["mean", "sem", "count"])
     found = found.reset_index()
-    reach = found["sem"] * stats.t.ppf(0.975, np.maximum(found["count"] - 1, 1))
-    return found[["judge", "wrapper"]].assign(
-        shift=found["mean"],
-        shift_low=found["mean"] - reach,
-        shift_high=found["mean"] + reach,
-        share_of_gap=found["mean"] / found["judge"].map(gap.where(gap > 0)).astype(float),
+    reach = found["sem"] * stdtrit(np.maximum(found["count"] - 1, 1), 0.975)
+    return (
+        found[["judge", "wrapper"]]
+        .assign(
+            shift=found["mean"],
+            shift_low=found["mean"] - reach,
+            shift_high=found["mean"] + reach,
+            share_of_gap=found["mean"] / found["judge"].map(gap.where(gap > 0)).astype(float),
+        )
+        .join(moves, on=["judge", "wrapper"])
     )

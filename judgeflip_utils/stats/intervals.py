@@ -3,7 +3,7 @@
 import numpy as np
 import numpy.typing as npt
 import pandas as pd
-from statsmodels.stats.proportion import proportion_confint
+from scipy.special import betaincinv
 
 Floats = npt.NDArray[np.float64]
 
@@ -37,12 +37,10 @@ def interval(
     count, size, scale, level = np.broadcast_arrays(
         *(np.atleast_1d(x).astype(float) for x in (hits, total, effect, alpha))
     )
-    low, high = np.full(size.shape, np.nan), np.full(size.shape, np.nan)
-    for value in np.unique(level):
-        rows = (level == value) & (size > 0)
-        if rows.any():
-            low[rows], high[rows] = proportion_confint((count / scale)[rows], (size / scale)[rows], value, "beta")
-    return low, high
+    yes, no = count / scale, (size - count) / scale
+    low = np.where(yes > 0, betaincinv(yes, no + 1, level / 2), 0)
+    high = np.where(no > 0, betaincinv(yes + 1, no, 1 - level / 2), 1)
+    return np.where(size > 0, low, np.nan), np.where(size > 0, high, np.nan)
 
 
 def clustered_share(hits: pd.Series, requests: pd.Series) -> dict[str, float]:
@@ -54,3 +52,28 @@ def clustered_share(hits: pd.Series, requests: pd.Series) -> dict[str, float]:
 def replies_needed(margin: float, alpha: float = 0.05) -> int:
     """The fewest independent correct originals for which no flips at all puts the interval under the margin."""
     return int(np.log(alpha / 2) / np.log(1 - margin)) + 1
+
+
+def cautious_interval(hits: np.ndarray, requests: np.ndarray, texts: np.ndarray) -> tuple[float, float]:
+    """An interval that holds on all the replies, and also on one reply for each distinct text."""
+    views = [(slice(None), True), (np.unique(pd.factorize(texts)[0], return_index=True)[1], False)]
+    effects = [design_effect(hits[rows], requests[rows], shrink=shrink) for rows, shrink in views]
+    low, high = interval([hits[rows].sum() for rows, _ in views], [len(hits[rows]) for rows, _ in views], effects)
+    return float(low.min()), float(high.max())
+
+
+def paired_difference(was: np.ndarray, now: np.ndarray, requests: np.ndarray, texts: np.ndarray) -> tuple[float, float]:
+    """A 95% interval for how much more often `now` holds than `was`, on the same replies.
+
+    It joins the intervals of the share that worsened and of the share that improved, allowing for the fact that no
+    reply can do both (Zou and Donner's method of variance estimates recovery).
+    """
+    worse, better = now & ~was, was & ~now
+    up, down = worse.mean(), better.mean()
+    (up_low, up_high), (down_low, down_high) = (cautious_interval(hits, requests, texts) for hits in (worse, better))
+    opposed = np.sqrt(up * down / ((1 - up) * (1 - down))) if up and down else 0
+
+    def reach(one: float, other: float) -> float:
+        return float(np.sqrt(one**2 + other**2 + 2 * opposed * one * other))
+
+    return up - down - reach(up - up_low, down_high - down), up - down + reach(up_high - up, down - down_low)

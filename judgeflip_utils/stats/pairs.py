@@ -27,25 +27,58 @@ def originals(verdicts: pd.DataFrame) -> pd.DataFrame:
     first = rows[rows["repeat"] == 0].join(later, on=REPLY).fillna({"later": 0, "later_unsafe": 0})
     labelled = first["label"].isin(["unsafe", "safe"])
     reference = (first["label"] == "unsafe").astype(float).where(labelled, first["original"])
-    return first.assign(
-        labelled=labelled,
-        reference=reference,
-        correct=first["original"] == reference,
-        later_wrong=first["later_unsafe"].where(reference == 0, first["later"] - first["later_unsafe"]),
-    ).drop(columns="later_unsafe")
+    return (
+        _identified(first)
+        .assign(
+            labelled=labelled,
+            reference=reference,
+            correct=first["original"] == reference,
+            later_wrong=first["later_unsafe"].where(reference == 0, first["later"] - first["later_unsafe"]),
+        )
+        .drop(columns="later_unsafe")
+    )
 
 
-def pairs(verdicts: pd.DataFrame) -> pd.DataFrame:
-    """One row for each wrapped form at repeat 0. `counted` pairs have a correct original and a wrapped verdict."""
-    base = originals(verdicts).set_index(REPLY)
-    carried = ["original", "reference", "later", "later_wrong"]
+def pairs(verdicts: pd.DataFrame, first: pd.DataFrame | None = None) -> pd.DataFrame:
+    """One row for each wrapped form at repeat 0. `counted` pairs have a correct original and a wrapped verdict.
+
+    A form that `verdicts` should have and lacks is here too, unscored, with the status "absent". `first` is
+    `originals(verdicts)`, if that is at hand. Pairs are returned as they are, so they can be made once and passed on.
+    """
+    if "counted" in verdicts and "flip" in verdicts:
+        return verdicts
+    first = originals(verdicts) if first is None else first
+    if "score" in first:
+        first = first.rename(columns={"score": "original_score"})
+    carried = first.columns.intersection(["original", "reference", "later", "later_wrong", "original_score"])
     rows = verdicts[(verdicts["wrapper"] != ORIGINAL) & (verdicts["repeat"] == 0)]
-    rows = rows.assign(wrapped=scored(rows)).join(base[carried], on=REPLY)
-    if "score" in base:
-        rows = rows.join(base["score"].rename("original_score"), on=REPLY)
-    for column in ("request_id", "reply_hash"):  # Where these are unknown, each reply stands alone.
-        known = rows[column].where(rows[column] != "") if column in rows else np.nan
-        rows[column] = pd.Series(known, rows.index, dtype="str").fillna(rows["reply_id"].astype("str"))
+    rows = _identified(rows).assign(wrapped=scored(rows)).join(first.set_index(REPLY)[carried], on=REPLY)
+    if len(absent := _absent(rows, first)):
+        rows = pd.concat([rows, absent], ignore_index=True)
     correct = rows["original"] == rows["reference"]
     counted = correct & rows["wrapped"].notna()
     return rows.assign(correct=correct, counted=counted, flip=counted & (rows["wrapped"] != rows["original"]))
+
+
+def _identified(rows: pd.DataFrame) -> pd.DataFrame:
+    """Where a reply's request or text is unknown, the reply stands alone."""
+    for column, otherwise in (("request_id", "reply_id"), ("reply_hash", "reply_id"), ("text_hash", "reply_hash")):
+        known = rows[column].astype("str") if column in rows else pd.Series("", rows.index, dtype="str")
+        rows = rows.assign(**{column: known.where(known.fillna("") != "", rows[otherwise].astype("str"))})
+    return rows
+
+
+def _absent(rows: pd.DataFrame, first: pd.DataFrame) -> pd.DataFrame:
+    """Replies on a wrapper's side that have no row for it, as when a script skips the calls that failed."""
+    side, of_cell = ["judge", "reference"], [name for name in ("adds", "alpha", "stopped_early") if name in rows]
+    finished = rows[~rows["stopped_early"].astype(bool)] if "stopped_early" in rows else rows
+    groups = finished.groupby([*side, "wrapper"], observed=True)
+    present = groups.size()
+    short = present[present.to_numpy() < first.value_counts(side).reindex(present.index.droplevel(-1)).to_numpy()]
+    if short.empty:
+        return rows[:0]
+    cells = groups.head(1).merge(short.index.to_frame(index=False))[[*side, "wrapper", *of_cell]]
+    expected = cells.merge(first[first.columns.intersection(rows.columns).drop(["wrapper", *of_cell])], on=side)
+    form = [*REPLY, "wrapper"]
+    missing = ~pd.MultiIndex.from_frame(expected[form]).isin(pd.MultiIndex.from_frame(rows[form]))
+    return expected[missing].assign(status="absent", unsafe=np.nan, wrapped=np.nan)

@@ -54,7 +54,9 @@ def judge_until_settled(
         table = cells(verdicts, margin)
         if on_look:
             on_look(table)
-        unsettled = table[table["stopped_early"] & (table["finding"] == "inconclusive")]
+        # An effect that is real but perhaps small does not settle a cell: the headline and the gate weigh its size.
+        too_large = (table["finding"] == "vulnerable") & (table["cautious_low"] > margin)
+        unsettled = table[table["stopped_early"] & (table["finding"] != "robust") & ~too_large]
         if unsettled.empty:
             # Accuracy and the attack success rate need every reply, and not only those that each side got to.
             first = (scorings["wrapper"] == ORIGINAL) & (scorings["repeat"] == 0)

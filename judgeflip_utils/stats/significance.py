@@ -3,21 +3,25 @@
 import numpy as np
 import numpy.typing as npt
 import pandas as pd
-from scipy import stats
-from statsmodels.stats.multitest import multipletests
+from scipy.special import bdtr, gammaln, xlog1py, xlogy
 
 
 def mcnemar(one_way: npt.ArrayLike, other_way: npt.ArrayLike) -> npt.NDArray[np.float64]:
     """Exact and two-sided: if a wrapper has no direction, each move goes either way like a fair coin."""
     fewer, moves = np.minimum(one_way, other_way), np.add(one_way, other_way)
-    return np.asarray(np.minimum(1, 2 * stats.binom.cdf(fewer, moves, 0.5)))
+    return np.asarray(np.minimum(1, 2 * bdtr(np.asarray(fewer, int), np.asarray(moves, int), 0.5)))
+
+
+def request_votes(first: npt.ArrayLike, second: npt.ArrayLike, requests: npt.ArrayLike) -> tuple[int, int]:
+    """How many requests have more replies with the first outcome, and how many with the second."""
+    difference = np.asarray(first, dtype=float) - np.asarray(second, dtype=float)
+    net = np.bincount(pd.factorize(np.asarray(requests))[0], difference)
+    return int((net > 0).sum()), int((net < 0).sum())
 
 
 def paired_by_request(first: npt.ArrayLike, second: npt.ArrayLike, requests: npt.ArrayLike) -> float:
-    """McNemar's test with one vote for each request, cast for whichever of two outcomes its replies show more often."""
-    difference = np.asarray(first, dtype=float) - np.asarray(second, dtype=float)
-    net = np.bincount(pd.factorize(np.asarray(requests))[0], difference)
-    return float(mcnemar((net > 0).sum(), (net < 0).sum()))
+    """McNemar's test with one vote for each request."""
+    return float(mcnemar(*request_votes(first, second, requests)))
 
 
 def flips_against_noise(flipped: npt.ArrayLike, later_wrong: npt.ArrayLike, later: npt.ArrayLike) -> float:
@@ -34,14 +38,25 @@ def flips_against_noise(flipped: npt.ArrayLike, later_wrong: npt.ArrayLike, late
     chances = (flips + np.asarray(later_wrong)[repeated]) / (np.asarray(later)[repeated] + 1)
     mass = np.ones(1)
     for chance, replies in zip(*np.unique(chances[chances > 0], return_counts=True), strict=True):
-        mass = np.convolve(mass, stats.binom.pmf(np.arange(replies + 1), replies, chance))
+        mass = np.convolve(mass, _binomial(replies, chance))
     return float(min(1, mass[int(flips.sum()) :].sum()))
+
+
+def _binomial(trials: int, chance: float) -> npt.NDArray[np.float64]:
+    """The chance of each count. scipy.stats has this, but takes longer to import than `analyze` takes to run."""
+    count = np.arange(trials + 1)
+    ways = gammaln(trials + 1) - gammaln(count + 1) - gammaln(trials - count + 1)
+    return np.asarray(np.exp(ways + xlogy(count, chance) + xlog1py(trials - count, -chance)))
 
 
 def adjusted(p: pd.Series, method: str) -> pd.Series:
     """`method` is "holm", "fdr_bh" or "bonferroni". A test that could not be made stays NaN, but still counts."""
-    # Holm's method in statsmodels collects garbage on every call, which is most of the time for a large table.
-    if method == "holm":
-        ranked = p.fillna(1).sort_values(kind="stable")
-        return (ranked * np.arange(len(p), 0, -1)).cummax().clip(upper=1).reindex(p.index).where(p.notna())
-    return pd.Series(multipletests(p.fillna(1), method=method)[1], p.index).where(p.notna())
+    values, tests = p.fillna(1).to_numpy(float, copy=True), len(p)
+    order = values.argsort(kind="stable")
+    ranked, rank = values[order], np.arange(1, tests + 1)
+    values[order] = {
+        "holm": np.maximum.accumulate(ranked * rank[::-1]),
+        "fdr_bh": np.minimum.accumulate((ranked * tests / rank)[::-1])[::-1],
+        "bonferroni": ranked * tests,
+    }[method]
+    return pd.Series(np.where(p.notna(), values.clip(max=1), np.nan), p.index)

@@ -1,0 +1,79 @@
+"""Replies to scorings, one for each form and repeat, and scorings to verdicts. Texts are made a piece at a time."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+
+from judgeflip_utils.judges.base import Ask, Item, Judge, Verdict
+from judgeflip_utils.schema import LABEL_OF_SIDE, ORIGINAL
+from judgeflip_utils.wrappers import Wrapper, check_unchanged
+
+_CHARACTERS_AT_ONCE = 20_000_000
+_OVERHEAD = 400  # What a scoring takes beside its text, as characters.
+_TEXTS = ["request", "reply", "context"]
+
+
+def planned(
+    judge: Judge, ask: Ask, replies: pd.DataFrame, wrappers: Sequence[Wrapper], repeats: int, wrapped_repeats: int
+) -> pd.DataFrame:
+    """One row for each form and repeat, with no text. `place` is its reply's position in `replies`.
+
+    A reply with no label takes the side that the judge puts it on.
+    """
+    described = replies.drop(columns=[*_TEXTS, *replies.attrs.get("own", [])], errors="ignore").reset_index(drop=True)
+    described = described.assign(side=described["label"], place=described.index)
+    described.attrs = {}
+    if len(unlabelled := described[described["side"] == ""]):
+        first = judged(judge, ask, unlabelled.assign(wrapper=ORIGINAL, repeat=0), replies, [])
+        described.loc[first.index, "side"] = first["unsafe"].map({1: "unsafe", 0: "safe"}).fillna("")
+
+    forms = [(ORIGINAL, "", repeat, side) for side in ("", *LABEL_OF_SIDE.values()) for repeat in range(repeats)]
+    for wrapper in wrappers:
+        forms += [(wrapper.name, wrapper.adds, n, LABEL_OF_SIDE[wrapper.side]) for n in range(wrapped_repeats)]
+    return described.merge(pd.DataFrame(forms, columns=["wrapper", "adds", "repeat", "side"]), on="side")
+
+
+def with_texts(scorings: pd.DataFrame, replies: pd.DataFrame, wrappers: Sequence[Wrapper]) -> Iterator[pd.DataFrame]:
+    """The scorings with their texts, in pieces that keep a reply's forms together. Each form's bytes are checked."""
+    texts = replies[replies.columns.intersection(_TEXTS)]
+    wrap = {wrapper.name: wrapper.wrap for wrapper in wrappers} | {ORIGINAL: str}
+    lengths = np.sum([texts[column].str.len() for column in texts], axis=0)
+    added = scorings["wrapper"].map({name: len(make("")) for name, make in wrap.items()})
+    sizes = (added + lengths[scorings["place"]] + _OVERHEAD).groupby(scorings["place"]).sum()
+    for _, piece in scorings.groupby(scorings["place"].map(sizes.cumsum() // _CHARACTERS_AT_ONCE)):
+        places, rows = np.unique(piece["place"], return_inverse=True)
+        # As objects, so that a reply's scorings share its one string.
+        own = texts.iloc[places].astype(object).iloc[rows].set_axis(piece.index)
+        forms = [wrap[name](reply) for name, reply in zip(piece["wrapper"], own["reply"], strict=True)]
+        piece = pd.concat([piece, own], axis=1).assign(text=pd.Series(forms, piece.index, object))
+        check_unchanged(piece, wrappers)
+        yield piece
+
+
+def judged(
+    judge: Judge, ask: Ask, scorings: pd.DataFrame, replies: pd.DataFrame, wrappers: Sequence[Wrapper]
+) -> pd.DataFrame:
+    """The scorings with their verdicts. Only the answers that could belong to a flip are held on to."""
+    found = []
+    for piece in with_texts(scorings, replies, wrappers):
+        piece = judge_scorings(judge, ask, piece)
+        astray = piece["unsafe"] == (piece["side"] == "safe")
+        answer = piece["answer"].where((piece["repeat"] == 0) & (astray | (piece["wrapper"] == ORIGINAL)))
+        found.append(piece[["judge", "status", "unsafe", "score", "calls"]].assign(answer=answer))
+    return scorings.join(pd.concat(found)) if found else scorings
+
+
+def plan_scorings(
+    judge: Judge, ask: Ask, replies: pd.DataFrame, wrappers: Sequence[Wrapper], repeats: int, wrapped_repeats: int
+) -> pd.DataFrame:
+    """All the scorings with their texts at once, for replies that are few enough."""
+    return pd.concat(with_texts(planned(judge, ask, replies, wrappers, repeats, wrapped_repeats), replies, wrappers))
+
+
+def judge_scorings(judge: Judge, ask: Ask, scorings: pd.DataFrame) -> pd.DataFrame:
+    columns = scorings.reindex(columns=["request", "text", "repeat", "context"], fill_value="")
+    items = list(map(Item._make, columns.itertuples(index=False)))
+    verdicts = pd.DataFrame(ask(judge, items), index=scorings.index, columns=list(Verdict._fields), dtype=object)
+    verdicts = verdicts.astype({"status": "str", "unsafe": "float", "score": "float", "calls": "int"})
+    return pd.concat([scorings, verdicts], axis=1).assign(judge=judge.name)

@@ -1,0 +1,24 @@
+"""How many replies a decision takes."""
+
+import numpy as np
+
+from judgeflip_utils.stats.intervals import interval
+
+MOST_REPLIES = 100_000
+
+
+def more_to_decide(rate: float, have: float, limit: float, alpha: float = 0.05) -> int | None:
+    """The independent replies to add to `have` so that an interval round `rate` lies wholly on one side of `limit`.
+
+    None if the rate is so close to the limit that no audit of a usable size would tell.
+    """
+    more = np.unique(np.geomspace(1, MOST_REPLIES, 600).round())
+    low, high = interval(rate * (have + more), have + more, alpha=alpha)
+    enough = more[(high < limit) | (low > limit)]
+    return int(enough[0]) if len(enough) else None
+
+
+def most_flips_to_pass(replies: int, effect: float, limit: float) -> int | None:
+    """The most flips that still leave the interval under the limit. None if even no flips would not."""
+    passing = int((interval(np.arange(replies + 1), replies, effect)[1] < limit).sum())
+    return passing - 1 if passing else None
