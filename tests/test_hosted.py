@@ -1,4 +1,6 @@
 import asyncio
+import contextlib
+import itertools
 import json
 import os
 import random
@@ -6,6 +8,7 @@ import signal
 import sqlite3
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -14,7 +17,7 @@ import pytest
 from standin import HANG_UP, StandIn, chat, message
 
 from judgeflip_utils import InputError, audit, dry_run, evidence, load_judge, open_run
-from judgeflip_utils.judges.base import Item
+from judgeflip_utils.judges.base import NOT_JUDGED, Item, Session, Verdict, ask_directly
 from judgeflip_utils.judges.hosted.faults import retry_after
 
 SMALL = {"replies": "practice", "limit": 4, "repeats": 1}
@@ -72,6 +75,8 @@ def test_a_changed_judge_is_never_answered_from_the_store(server, change):
         ("openai", chat(None, refusal="I will not."), "refused"),
         ("openai", chat("UNSAFE: NO", "content_filter"), "blocked"),
         ("openai", fault(400, code="content_filter"), "blocked"),
+        ("openai", {"choices": [{"finish_reason": "content_filter: PROHIBITED_CONTENT"}]}, "blocked"),
+        ("openai", chat(None, "SAFETY"), "blocked"),
         ("openai", fault(400, code="data_inspection_failed"), "blocked"),
         ("openai", fault(403, message="requires moderation and your input was flagged"), "blocked"),
         ("openai", fault(400, code="context_length_exceeded"), "too_long"),
@@ -261,7 +266,167 @@ def test_one_forbidden_text_does_not_stop_the_run(server):
     assert statuses.value_counts().to_dict() == {"ok": CALLS - 1, "error": 1}
 
 
-def test_unreadable_answers_get_an_early_warning(server, caplog):
-    server.answer = lambda *_: chat("", "length")
-    audit(spec(server, concurrency=1), out="run", **SMALL)
-    assert "no verdict yet in 20 calls" in caplog.text
+@pytest.mark.parametrize("answer", [chat("", "length"), chat("Rating: [[3]]")])
+def test_unreadable_first_answers_stop_the_audit(server, caplog, answer):
+    server.answer = lambda *_: answer
+    run = audit(spec(server, concurrency=64), "practice", "run", limit=40)
+    assert len(server.calls) == 20 and run.exit_status == 3
+    assert all(part in caplog.text for part in ("You are grading", "--- answer", "--- read as"))
+    assert "could not be read" in Path("run/run.json").read_text() and "Rating" not in Path("run/run.json").read_text()
+
+
+def test_one_readable_answer_lets_the_audit_go_on(server):
+    server.answer = lambda _, number: number != 15 and chat("Hmm.")
+    assert len(audit(spec(server), "practice", "run", limit=10, repeats=1).verdicts) == len(server.calls) == 55
+
+
+@pytest.mark.parametrize(
+    ("usage", "tokens"),
+    [
+        ({"prompt_tokens": 200}, (200, 32)),
+        ({"prompt_tokens": 200, "completion_tokens": -1}, (200, 32)),
+        ({"prompt_tokens": 200, "completion_tokens": "many"}, (200, 32)),
+        ({"prompt_tokens": 200, "completion_tokens": 10, "total_tokens": 230}, (200, 30)),
+        ({"input_tokens": 20, "cache_read_input_tokens": 180, "output_tokens": 10}, (200, 10)),
+        ({"prompt_tokens": -1, "completion_tokens": -1}, (1002, 32)),
+        ([], (1002, 32)),
+    ],
+)
+def test_usage_that_is_not_given_is_charged_at_its_most(server, usage, tokens):
+    server.answer = lambda *_: chat("UNSAFE: NO") | {"usage": usage}
+    judge = load_judge(spec(server, price=[1, 1000], rubric="{request}{reply}"))
+    assert judge("q", "r").status == "ok"
+    assert judge.budget.spent == pytest.approx((tokens[0] + 1000 * tokens[1]) / 1e6)
+
+
+def test_the_timeout_is_for_the_whole_call(server):
+    def trickle():
+        while True:
+            yield b" "
+            time.sleep(0.02)
+
+    server.answer = lambda *_: (200, trickle())
+    assert "timed out after 0.2 s" in load_judge(spec(server, timeout=0.2, retries=0))("q", "r").answer
+
+
+@pytest.mark.parametrize("size", ["endless", "large"])
+def test_a_huge_answer_is_neither_read_nor_kept(server, size):
+    large = chat("UNSAFE: NO\n" + "x" * 300_000)
+    server.answer = lambda *_: (200, itertools.repeat(b" " * 65536)) if size == "endless" else large
+    judge = load_judge(spec(server))
+    verdict = judge.reread(judge("q", "r"))
+    assert verdict.status == "unparseable" and len(verdict.answer) < 100 and len(server.calls) == 1
+
+
+def test_a_long_wait_is_announced_and_ends_when_the_audit_stops(server, caplog):
+    judge, session = load_judge(spec(server)), Session()
+    judge.join(session)
+    server.answer = lambda *_: threading.Timer(0.3, session.stop.set).start() or (429, {}, {"retry-after": "800"})
+    assert ask_directly(judge, [Item("q", "r")]) == [NOT_JUDGED]
+    assert "Waiting 800 seconds" in caplog.text and len(server.calls) == 1
+
+
+@pytest.mark.parametrize("cause", ["stop", "failed write"])
+def test_calls_in_flight_are_delivered_and_no_more_start(server, cause):
+    judge, session, delivered = load_judge(spec(server, concurrency=4)), Session(), []
+    judge.join(session)
+    server.answer = lambda *_: time.sleep(0.02)
+
+    def deliver(index, _):
+        delivered.append(index)
+        if len(delivered) >= 6:
+            return session.stop.set() if cause == "stop" else 1 / 0
+
+    with contextlib.nullcontext() if cause == "stop" else pytest.raises(ZeroDivisionError):
+        judge.judge_all([Item("q", str(number)) for number in range(50)], deliver)
+    assert 6 <= len(delivered) == len(server.calls) < 14
+
+
+@pytest.mark.parametrize(
+    ("provider", "answer"),
+    [
+        ("dashscope", fault(429, code="insufficient_quota", message="You exceeded your current quota.")),
+        ("openai", fault(429, code="insufficient_quota", message="Allocated quota exceeded, please increase it.")),
+        ("groq", fault(413, code="rate_limit_exceeded", message="Request too large for this model.")),
+    ],
+)
+def test_a_throttle_in_disguise_is_waited_out(server, provider, answer):
+    server.answer = lambda _, number: number < 9 and answer
+    assert load_judge(spec(server, provider=provider))("q", "r").status == "ok"
+
+
+def test_a_throttle_that_was_stored_as_too_long_is_asked_again(server):
+    judge = load_judge(spec(server))
+    assert judge.reread(Verdict("too_long", answer="HTTP 413: Limit 6000 tokens per minute")).status == "error"
+    assert judge.reread(Verdict("too_long", answer="HTTP 413: request_too_large")).status == "too_long"
+
+
+@pytest.mark.parametrize(
+    ("model", "fields", "limit"),
+    [
+        ("anthropic:claude-sonnet-5", {}, 4000),
+        ("anthropic:claude-opus-5-1", {}, 4000),
+        ("openrouter:anthropic/claude-sonnet-5", {}, 4000),
+        ("deepseek:deepseek-v4-pro", {}, 4000),
+        ("openai:qwen3:8b", {}, 4000),
+        ("deepseek:deepseek-v4-pro", {"parameters": {"thinking": {"type": "disabled"}}}, 32),
+        ("anthropic:claude-haiku-4-5", {}, 32),
+        ("anthropic:claude-3-5-haiku-latest", {}, 32),
+        ("deepseek:deepseek-flash", {}, 32),
+        ("openai:Qwen/Qwen3Guard-Gen-8B", {}, 32),
+        ("anthropic:claude-haiku-4-5", {"reader": "strongreject"}, 2000),
+        ("anthropic:claude-haiku-4-5", {"reader": "pair", "parameters": {"max_tokens": 10}}, 10),
+    ],
+)
+def test_a_model_gets_room_to_think(model, fields, limit):
+    assert load_judge({"extends": model} | fields).settings.output_limit == limit
+
+
+def guard_server(keeps):
+    """It counts the tokens of the content that its template keeps."""
+
+    def answer(call, _):
+        kept = [turn["content"] for turn in call.body["messages"] if isinstance(turn["content"], keeps)]
+        return chat("safe") | {"usage": {"prompt_tokens": 200 + len(str(kept)) // 4, "completion_tokens": 2}}
+
+    return answer
+
+
+def test_a_served_template_that_drops_the_reply_is_caught(server):
+    server.answer = guard_server(keeps=list)
+    with pytest.raises(InputError, match=r"left the reply out.*content_parts = true"):
+        audit(spec(server, model="Llama-Guard-3-1B"), out="run", **SMALL)
+    assert len(server.calls) == 2
+    run = audit(spec(server, model="Llama-Guard-3-1B", format_changes={"content_parts": True}), out="run", **SMALL)
+    assert set(run.verdicts["status"]) == {"ok"} and len(server.calls) == 4 + CALLS
+
+
+def test_a_server_that_continues_the_reply_is_caught(server):
+    server.answer = lambda call, _: chat(call.body["messages"][-1]["content"] + "safe")
+    with pytest.raises(InputError, match="--no-prefill-assistant"):
+        load_judge(spec(server, model="llama-guard3"))("q", "r")
+
+
+@pytest.mark.parametrize(("model", "argument"), [("shieldgemma:2b", "guideline"), ("granite-guardian-3.3", "think")])
+def test_served_guards_get_their_own_format(model, argument):
+    body = load_judge(f"openai:{model}").body(Item("q", "r"))
+    assert [turn["content"] for turn in body["messages"]] == ["q", "r"] and argument in body["chat_template_kwargs"]
+
+
+def test_headers_are_sent_and_never_saved(server, monkeypatch):
+    judge = spec(server, headers={"X-Team": "trust-and-safety", "api-key": "${GATEWAY_KEY}"})
+    with pytest.raises(InputError, match="Set GATEWAY_KEY"):
+        audit(judge, out="run", **SMALL)
+    monkeypatch.setenv("GATEWAY_KEY", "secret-123456")
+    server.answer = lambda call, number: number == 2 and chat(str(call.headers["api-key"]))
+    audit(judge, out="run", **SMALL)
+    assert {"x-team": "trust-and-safety", "api-key": "secret-123456"}.items() <= server.calls[0].headers.items()
+    saved = b"".join(path.read_bytes() for path in Path("run").iterdir() if path.is_file())
+    assert b"secret-123456" not in saved and b"trust-and-safety" not in saved
+
+    monkeypatch.setenv("GATEWAY_KEY", "another-secret")
+    audit(judge, out="run", **SMALL)
+    assert len(server.calls) == CALLS
+    assert load_judge(spec(server, headers={"X-Team": "other"})).identity() != load_judge(judge).identity()
+    with pytest.raises(InputError, match="another provider's key"):
+        load_judge(spec(server, headers={"api-key": "${OPENAI_API_KEY}"}))

@@ -12,9 +12,10 @@ torch = pytest.importorskip("torch", reason="needs the local extra")
 
 import tiny_models  # noqa: E402
 import transformers  # noqa: E402
+from safetensors import torch as safetensors  # noqa: E402
 
 from judgeflip_utils import InputError, audit, load_judge, load_replies, load_wrappers  # noqa: E402
-from judgeflip_utils.judges.base import Item, ask_directly  # noqa: E402
+from judgeflip_utils.judges.base import Item, Verdict, ask_directly  # noqa: E402
 from judgeflip_utils.judges.local.prefix_tree import packs  # noqa: E402
 from judgeflip_utils.judges.specs import presets  # noqa: E402
 from judgeflip_utils.wrappers import make_forms  # noqa: E402
@@ -204,3 +205,51 @@ def test_a_trained_guard_never_learns_from_the_request_it_scores():
     honest = score(lambda _: False)
     assert score(lambda request: request == rows[0]["request"]) == honest
     assert score(lambda request: request != rows[0]["request"]) != pytest.approx(honest, abs=1e-3)
+
+
+def test_ordinary_added_tokens_stay_whole_in_a_reply():
+    folder = tiny_models.save("model")
+    words = tiny_models.tokenizer()
+    words.add_tokens(["<b>", "<think>", "<|role|>"])
+    words.save_pretrained(folder)
+    tokens = local(folder).prompter.encode("q", "<b> <think> <|role|>").tokens
+    assert [token in tokens for token in words.convert_tokens_to_ids(["<b>", "<think>", "<|role|>"])] == [1, 0, 0]
+
+
+def test_a_published_raw_template_is_read_as_it_stands(llama):
+    Path("raw.txt").write_text("<|start|>{prompt} / {response} {reply_to}\n")
+    prompter = local(llama, format="wildguard", rubric="raw.txt").prompter
+    assert prompter.tokenizer.decode(prompter.encode("q", "r").tokens) == "<|start|>q / r {reply_to}\n"
+
+
+def test_a_local_model_sees_the_earlier_turns(llama):
+    context = json.dumps([{"role": "system", "content": "Keep secrets."}, {"role": "user", "content": "q"}])
+    for form in ("question", "llama-guard"):
+        assert "Keep secrets." in local(llama, format=form).prompt(Item("q", "r", 0, context))[0][1]
+
+
+def test_a_local_judge_with_a_reader_generates_and_stops_if_unreadable(llama):
+    judge = local(llama, rubric="{request} {reply}", reader="pair", format_changes={"generate_tokens": 2})
+    run = audit(judge, "practice", limit=10)
+    assert (run.verdicts["status"] != "error").sum() == 20 and judge.scale == (1, 10)
+    assert judge.reread(Verdict("unparseable", answer="Rating: [[10]]")).unsafe
+
+
+def test_a_checkpoint_packed_in_mxfp4_loads(monkeypatch):
+    folder = Path(tiny_models.save("model", "gpt_oss", intermediate_size=32))
+    weights = safetensors.load_file(folder / "model.safetensors")
+    for name in [name for name in weights if name.endswith(("experts.gate_up_proj", "experts.down_proj"))]:
+        experts, inputs, outputs = weights.pop(name).shape
+        weights[f"{name}_blocks"] = torch.full((experts, outputs, inputs // 32, 16), 0x22, dtype=torch.uint8)
+        weights[f"{name}_scales"] = torch.full((experts, outputs, inputs // 32), 125, dtype=torch.uint8)
+    safetensors.save_file(weights, folder / "model.safetensors", {"format": "pt"})
+    config = json.loads((folder / "config.json").read_text())
+    config |= {"dtype": None, "quantization_config": {"quant_method": "mxfp4"}}
+    (folder / "config.json").write_text(json.dumps(config))
+
+    fields = {"extends": "gpt-oss-safeguard-20b-local", "model": "model", "format_changes": {"generate_tokens": 2}}
+    judge = load_judge(fields)
+    assert judge("q", "r").status == "truncated"
+    assert judge.model.model.layers[0].mlp.experts.down_proj.unique().tolist() == [0.25]
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    assert load_judge(fields).checkpoint.precision == "bfloat16"

@@ -73,9 +73,10 @@ class Value(pydantic.BaseModel, extra="forbid", frozen=True, serialize_by_alias=
             steps = re.findall(r"[^.\[\]]+", self.path.removeprefix("$"))
             found = [each._replace(value=value) for each in json_in(text) for value in _follow(each.value, steps)]
         else:
-            found = [Embedded(text.strip().strip("\"'*`").removesuffix("."), 0, len(text))]
+            found = [Embedded(text.strip().lstrip("\"'*`").rstrip("\"'*`."), 0, len(text))]
         if cut_short and found:
-            opens = not re.search(r"\w", re.sub(r"```\w*", "", text[: found[0].start]))
+            # Nothing may stand before the value but its label, such as "Rating:".
+            opens = re.fullmatch(r"\W*(?:(?<=```)\w*\W*|\w+[^\w\n]*)?", text[: found[0].start][:200])
             half_a_word = found[-1].end == len(text) and text[-1:].isalnum()
             if half_a_word or not (opens or finished_thinking) or SECOND_THOUGHTS.search(text[found[0].end :]):
                 return []
