@@ -23,7 +23,8 @@ def check_template(judge: "HostedJudge", call: Callable[[Item], Verdict | None])
     if short is None or short.status == "error" or (long := call(_LONG)) is None or long.status == "error":
         return
     host = judge.endpoint.host
-    if short.answer.startswith(_SHORT.reply) or _rendered(judge).rstrip().endswith(_SHORT.reply):
+    rendered = _rendered(judge).rstrip()
+    if rendered.endswith(_SHORT.reply) if rendered else short.answer.startswith(_SHORT.reply):
         raise InputError(
             f"{judge.name}: {host} takes the reply as the start of the guard's own answer, so the guard would not "
             "judge it. Start llama.cpp's server with --no-prefill-assistant."
