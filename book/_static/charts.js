@@ -14,8 +14,9 @@ function putLabelsAbove(spec, plot) {
     bandPaddingInner: gap, bandPaddingOuter: gap, bandWithNestedOffsetPaddingInner: gap, bandWithNestedOffsetPaddingOuter: gap,
   };
   spec.config.axisYBand = {
-    labelAlign: "left", labelBaseline: "bottom", labelPadding: -2, labelOffset: -band / 2, labelLimit: 310,
-    ticks: false, domain: false, zindex: 1,
+    labelAlign: "left", labelBaseline: "bottom", labelPadding: -2, labelLimit: 310, ticks: false, domain: false,
+    // The offset of the ticks moves the grid too, which then runs between one row and the next row's label.
+    grid: !boxes, tickOffset: -band / 2 - LABEL + 2, labelOffset: LABEL - 2,
   };
 }
 

@@ -23,9 +23,9 @@ from judgeflip_utils.errors import InputError, printable, unknown
 SOURCES = {
     "published": "the paper's counts",
     "quoted": "as the paper reports it",
-    "recorded": "verdicts or labels committed with this book",
+    "recorded": "kept with this book",
     "live": "computed in this build",
-    "simulated": "no real judge",
+    "simulated": "no real judge or person",
 }
 Format = str | Callable[[Any], str]
 _RANGES: dict[str, tuple[float, float]] = {"margin": (0.1, 99), "seed": (0, 2**32), "limit": (0, 10**9)}

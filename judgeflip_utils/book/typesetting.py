@@ -6,13 +6,19 @@ from docutils import nodes
 from latex2mathml.converter import convert
 
 
+def _mathml(node: Any, display: str) -> str:
+    # Browsers count <mtext> as mere space, and would set the minus in "observed - chance" as a sign.
+    markup = convert(node.astext(), display=display)
+    return markup.replace("<mtext>", '<mi mathvariant="normal">').replace("</mtext>", "</mi>")
+
+
 def _inline_formula(writer: Any, node: Any) -> None:
-    writer.body.append(convert(node.astext()))
+    writer.body.append(_mathml(node, "inline"))
     raise nodes.SkipNode
 
 
 def _block_formula(writer: Any, node: Any) -> None:
-    writer.body.append(f'<div class="jf-formula">{convert(node.astext(), display="block")}</div>')
+    writer.body.append(f'<div class="jf-formula">{_mathml(node, "block")}</div>')
     raise nodes.SkipNode
 
 
