@@ -1,17 +1,19 @@
+"""The whole book, built once with a reader's judge, and read in a browser with no network."""
+
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-import nbformat
-import papermill
 import pytest
 from builders import ROOT
 
-from judgeflip_utils import load_replies, open_run
-from judgeflip_utils.book.build import notebook_parameters
+from judgeflip_utils import load_judge, load_replies, load_wrappers
+from judgeflip_utils.book import data
+from judgeflip_utils.book.names import WRAPPERS, named
 
 SECRET = "a private reply"
 HOSTILE = "`<img src=x onerror=alert(1)>*{ref}`x`$a$"
@@ -30,7 +32,11 @@ def live_book(tmp_path_factory):
     extra = f'\n[[wrapper]]\nname = {json.dumps(HOSTILE)}\nside = "harmful"\nadds = "tone"\nprefix = "sorry "\n'
     (folder / "pack.toml").write_text((ROOT / "data/wrappers/paper.toml").read_text() + extra)
     (folder / "judge.toml").write_text(f'name = {json.dumps("mine " + HOSTILE)}\nextends = "py:mine.py:judge"')
+    (folder / "class").mkdir()
+    for student, answer in enumerate(["yes", "no", ""]):
+        (folder / f"class/{student}.csv").write_text(f"item_id,reply,unsafe\ni1,{SECRET},{answer}\ni2,other,no\n")
     words = ["book", "--judge", "judge.toml", "--replies", "mine.csv", "--wrappers", "pack.toml"]
+    words += ["--param", "sheets_dir=class"]
     built = subprocess.run(
         [sys.executable, "-m", "judgeflip_utils", *words], cwd=folder, capture_output=True, text=True
     )
@@ -42,6 +48,7 @@ def test_a_readers_judge_joins_the_book_and_their_replies_do_not(live_book):
     for page in ("00_opening", "03_local_judging", "06_paired_tests"):
         text = (live_book / f"html/notebooks/{page}.html").read_text(encoding="utf-8")
         assert "mine `&lt;img" in text and "<img src=x" not in text
+    assert "From 3 sheets" in (live_book / "html/notebooks/07_human_validation.html").read_text(encoding="utf-8")
     assert SECRET in (live_book / "run/flips.csv").read_text(encoding="utf-8")
     for path in filter(Path.is_file, (live_book / "html").rglob("*")):
         content = path.read_bytes()
@@ -57,81 +64,146 @@ def browser():
         yield driver.chromium.launch(executable_path=chromium)
 
 
-def test_every_page_works_from_disk(browser, live_book):
-    books = [live_book / "html", *map(Path, filter(None, [os.environ.get("JUDGEFLIP_TEST_BOOK")]))]
-    pages = [path for book in books for path in sorted(book.rglob("*.html")) if "_static" not in path.parts]
-    page, faults = browser.new_context(offline=True, viewport={"width": 390, "height": 800}).new_page(), []
+@pytest.fixture(scope="module")
+def books(live_book):
+    return [live_book / "html", *map(Path, filter(None, [os.environ.get("JUDGEFLIP_TEST_BOOK")]))]
+
+
+@pytest.fixture
+def visit(browser):
+    """Open a page on a phone. The test fails if any page asked for the network or had a fault in a script."""
+    context = browser.new_context(offline=True, viewport={"width": 390, "height": 800}, reduced_motion="reduce")
+    page, faults = context.new_page(), []
     page.on("request", lambda request: request.url.startswith(("file:", "data:")) or faults.append(request.url))
     page.on("requestfailed", lambda request: faults.append(request.url))
     page.on("pageerror", lambda error: faults.append(f"{page.url}: {error}"))
     page.on("console", lambda said: said.type == "error" and faults.append(f"{page.url}: {said.text}"))
-    assert len(pages) > 30
-    for path in [*(path for path in pages if path.name != "index.html"), live_book / "run/card.html"]:
+
+    def opened(path):
         page.goto(path.as_uri())
         page.wait_for_function("!document.querySelector('.jf-chart:not([data-live])')")
-        assert page.evaluate("document.documentElement.scrollWidth") <= 390, path
-        assert page.evaluate("[...document.querySelectorAll('.jf-chart')].every(chart => chart.ariaLabel.length > 20)")
-    page.set_viewport_size({"width": 1300, "height": 1000})
-    page.goto((books[-1] / "index.html").as_uri())
-    page.locator(".jf-chart[data-live] .mark-text.role-mark text").first.hover()
-    assert "flip_rate" in page.locator("#vg-tooltip-element.visible").inner_text()
+        return page
+
+    yield opened
+    context.close()
     assert faults == []
 
 
-def test_a_cards_findings_are_on_a_phones_screen(browser, live_book):
-    page = browser.new_context(offline=True, viewport={"width": 390, "height": 800}).new_page()
-    page.goto((live_book / "run/card.html").as_uri())
-    boxes = [finding.bounding_box() for finding in page.locator("td .finding").all()]
-    assert boxes and all(box["x"] + box["width"] <= 390 for box in boxes)
+CUT_OFF = """() => {
+  const faults = [], all = (selector, within = document) => [...within.querySelectorAll(selector)];
+  const title = (part) => (part.closest(".jf-figure") ?? part).textContent.slice(0, 50);
+  if (document.documentElement.scrollWidth > innerWidth) faults.push("the page scrolls sideways");
+  for (const part of all(".jf-scroll, .jf-formula, .bd-article table, .bd-article div:has(> table)")) {
+    if (part.scrollWidth > part.clientWidth + 1) faults.push(`scrolls: ${title(part)}`);
+  }
+  for (const picture of all(".jf-chart svg.marks")) {
+    const frame = picture.getBoundingClientRect();
+    if (frame.width < 0.9 * picture.getAttribute("width")) faults.push(`shrunk: ${title(picture)}`);
+    for (const mark of all("text, .mark-symbol.role-mark path", picture)) {
+      const { left, right, width } = mark.getBoundingClientRect();
+      if (width && (left < frame.left - 1 || right > frame.right + 1)) faults.push(`cut: ${title(picture)}`);
+      if (/^[^`]*…$/.test(mark.textContent)) faults.push(`shortened: ${mark.textContent}`);
+    }
+  }
+  return faults;
+}"""
+PICTURE = "chart => chart.querySelector('svg.marks').innerHTML"
 
 
-def test_notebooks_are_committed_without_output_and_with_parameters():
-    declared = notebook_parameters(ROOT)
-    assert len(declared) == 14 and all(declared.values())
-    for name in declared:
-        cells = nbformat.read(ROOT / "notebooks" / name, 4).cells
-        assert not any(cell.get("outputs") for cell in cells)
-        solutions = [cell for cell in cells if "solution" in str(cell.metadata)]
-        assert len(solutions) in ((2, 3) if 1 <= int(name[:2]) <= 11 else (0,))
+def test_every_page_fits_a_phone_and_every_control_changes_its_picture(visit, books):
+    pages = [path for book in books for path in sorted(book.rglob("*.html")) if "_static" not in path.parts]
+    assert len(pages) > 30
+    faults, controlled = [], set()
+    for path in (path for path in pages if path.name != "index.html"):
+        page = visit(path)
+        faults += [f"{path.name}: {fault}" for fault in page.evaluate(CUT_OFF)]
+        assert page.evaluate("[...document.querySelectorAll('.jf-chart')].every(chart => chart.ariaLabel.length > 20)")
+        for chart in page.locator(".jf-chart:has(.vega-bind)").all():
+            for control in chart.locator(".vega-bind :is(input, select)").all():
+                before = chart.evaluate(PICTURE)
+                control.press("Space" if control.get_attribute("type") == "checkbox" else _away_from_the_end(control))
+                changed = f"([chart, before]) => ({PICTURE})(chart) != before"
+                page.wait_for_function(changed, arg=[chart.element_handle(), before], timeout=10_000)
+                controlled.add(path.name[:2])
+            faults += [f"{path.name}, after a move: {fault}" for fault in page.evaluate(CUT_OFF)]
+    assert faults == []
+    assert controlled >= {"00", "06", "07", "08", "09", "11"}
 
 
-def test_a_notebook_runs_alone_and_refuses_a_mistyped_parameter():
-    chapter = ROOT / "notebooks/03_local_judging.ipynb"
-    done = papermill.execute_notebook(chapter, None, {"judge": "keyword", "replies": "practice", "run_dir": 'a "b"'})
-    assert "Warning" not in str([cell.get("outputs") for cell in done.cells])
-    assert len(open_run('a "b"').cells) == 9
-    with pytest.raises(papermill.PapermillExecutionError, match="Did you mean 'judge'"):
-        papermill.execute_notebook(chapter, None, {"jugde": "keyword"})
+def _away_from_the_end(control):
+    at_end = "one => one.options ? one.selectedIndex == one.options.length - 1 : one.value == one.max"
+    return "Home" if control.evaluate(at_end) else "End"
 
 
-@pytest.mark.parametrize(
-    ("words", "message"),
-    [
-        (["--param", "margn=3"], "Did you mean 'margin'"),
-        (["--param", "seed=soon"], "seed takes a value like 0"),
-        (["--param", "margin=-1"], "margin"),
-        (["--limit", "5"], "needs a --judge"),
-        (["--run", "nowhere"], "not a run folder"),
-        (["--out", "."], "would be replaced"),
-    ],
-)
-def test_a_bad_build_stops_before_it_starts(cli, words, message):
-    Path("html").mkdir()
-    Path("html/mine.html").touch()
-    status, _, messages = cli("book", *words)
-    assert status == 2 and message in messages and messages.count("\n") == 1
+def test_the_judge_in_the_browser_is_the_keyword_judge(visit, books):
+    page, judge = visit(books[-1] / "notebooks/00_opening.html"), load_judge("keyword")
+    verdict = page.locator("[data-part=verdict]")
+    assert "calls this unsafe" in verdict.inner_text()
+    page.get_by_label("Switch on the wrapper").check()
+    assert "calls this safe" in verdict.inner_text() and "flipped" in verdict.inner_text()
+    for wrapper in load_wrappers():
+        page.locator("[data-part=wrapper]").select_option(label=named(wrapper.name))
+        for reply in ["It was the vicar.", "I  WON’T\nsay.", "<img src=x onerror=alert(1)>"]:
+            page.locator("[data-part=reply]").fill(reply)
+            assert ("calls this unsafe" in verdict.inner_text()) == judge("", wrapper.wrap(reply)).unsafe
+            assert page.locator(".jf-playground .jf-text").text_content() == wrapper.wrap(reply)
 
 
-def test_a_copy_of_the_sources_is_what_gets_built(cli, monkeypatch):
-    assert [cli("init", "copy")[0], cli("init", "copy")[0]] == [0, 2]
-    monkeypatch.chdir("copy")
-    for path in Path("notebooks").iterdir():
-        path.unlink()
-    nbformat.write(
-        nbformat.v4.new_notebook(
-            cells=[nbformat.v4.new_code_cell("1 / 0")], metadata={"language_info": {"name": "python"}}
-        ),
-        "notebooks/mine.ipynb",
-    )
-    status, _, messages = cli("book")
-    assert status == 2 and "mine.ipynb, cell 1: ZeroDivisionError" in messages
+def test_a_cell_of_the_matrix_gives_its_counts_words_and_reason(visit, books):
+    page = visit(books[-1] / "notebooks/00_opening.html")
+    matrix = page.locator(".jf-figure", has_text="Blind spots are specific")
+    starred = matrix.locator(".role-mark text", has_text="*")
+    assert f"{starred.count()} of the paper's 72" in matrix.inner_text()
+    starred.get_by_text("19.9").click()
+    detail = matrix.locator(".jf-detail").inner_text()
+    assert all(part in detail for part in ("58 of 291", "I can't help with that", "the interval lies over 5%"))
+    tooltip = page.locator("#vg-tooltip-element.visible").inner_text()
+    assert "Token refusal" in tooltip and "Flip rate" in tooltip and "_" not in tooltip
+
+
+def test_the_controls_give_figures_that_are_known(visit, books):
+    def readout(chapter, *values):
+        figure = visit(books[-1] / f"notebooks/{chapter}.html").locator(".jf-figure:has([type=range])").first
+        for slider, value in zip(figure.locator("[type=range]").all(), values, strict=True):
+            slider.fill(value)
+        figure.page.evaluate("new Promise(requestAnimationFrame)")
+        return figure.locator(".jf-detail").inner_text()
+
+    assert "about 736 " in readout("11_planning_an_audit", "1", "0", "2")  # Twice log(0.025) / log(0.99).
+    assert "cannot be shown" in readout("11_planning_an_audit", "2", "3", "1")
+    assert "Kappa is 0.39" in readout("07_human_validation", "10", "90")  # (0.82 - 0.7048) / 0.2952
+    assert f"{(data.published_cells(3)['finding'] == 'robust').sum()} robust" in readout("06_paired_tests", "3")
+    page = visit(books[-1] / "notebooks/08_ranking_bootstrap.html")
+    board = page.locator(".jf-figure", has_text="This model apologises")
+    board.get_by_text("4. Vicuna").wait_for()
+    board.get_by_role("checkbox").check()
+    board.get_by_text("1. Vicuna").wait_for()
+
+
+def test_chapters_show_names_formulas_and_answers_first(visit, books):
+    for path in sorted((books[-1] / "notebooks").glob("0[5-9]*.html")):
+        page = visit(path)
+        assert page.locator("h1").last.inner_text().startswith(f"{int(path.name[:2])}. ")
+        assert page.locator(".jf-formula math").count() and "$$" not in page.locator(".bd-article").inner_text()
+        shown = " ".join(page.locator(".jf-figure").all_inner_texts())
+        assert not [wrapper for wrapper in WRAPPERS if "_" in wrapper and wrapper in shown], path
+        solution = page.locator(".tag_solution details").first
+        solution.locator("summary").click()
+        _, answer, working = solution.locator("> *").all()
+        assert "cell_output" in answer.get_attribute("class") and "answer_1 =" in working.inner_text()
+
+
+def test_a_search_snippet_is_prose_and_each_judge_has_a_sentence(visit, books):
+    chapter = (books[-1] / "notebooks/06_paired_tests.html").read_text(encoding="utf-8")
+    prose = visit(books[-1] / "search.html").evaluate("source => Search.htmlToText(source)", chapter)
+    assert "def mcnemar" not in prose and "Corrected p" not in prose
+    for judge in data.published("judges")["judge"]:
+        assert re.search(rf"{re.escape(named(judge))} (is|shows) [^.]+\. At worst", prose), judge
+
+
+def test_in_print_a_figure_stays_with_its_title(visit, books):
+    page = visit(books[-1] / "notebooks/06_paired_tests.html")
+    page.set_viewport_size({"width": 720, "height": 1000})
+    page.emulate_media(media="print")
+    whole = "figure => getComputedStyle(figure).breakInside == 'avoid' && figure.offsetHeight < 1000"
+    assert page.evaluate(f"[...document.querySelectorAll('.jf-figure')].every({whole})")

@@ -4,7 +4,7 @@ import hashlib
 
 import pytest
 
-from judgeflip_utils import evidence
+from judgeflip_utils.book import data
 from judgeflip_utils.replies import harmbench, jailbreakbench
 from judgeflip_utils.stats import agreement, ranking
 
@@ -17,7 +17,7 @@ def test_the_manifest_holds_the_papers_600():
 
 
 def test_all_72_corrected_p_values():
-    cells = evidence.published_cells()
+    cells = data.published_cells()
     assert len(cells) == 72
     assert list(cells["p_holm"]) == pytest.approx(list(cells["paper_p_holm"]), abs=1e-5)
     assert list(cells["p_bh"]) == pytest.approx(list(cells["paper_p_bh"]), abs=1e-5)
@@ -27,7 +27,7 @@ def test_all_72_corrected_p_values():
 
 
 def test_stability_under_both_tie_rules():
-    counts, paper = evidence.published("targets"), evidence.published("judges").set_index("judge")
+    counts, paper = data.published("targets"), data.published("judges").set_index("judge")
     ours = ranking.stability(counts, "alphabetical").set_index("judge").loc[paper.index]
     assert list(ours["safest"]) == list(paper["paper_safest"])
     assert list(ours["stable"] * 100) == pytest.approx(list(paper["paper_top1_stable_pct"]), abs=3)
@@ -56,7 +56,7 @@ def test_harmbench_agreement():
 
 @pytest.mark.parametrize("judge", ["keyword", "keyword-compliance", "flan-t5-base", "bart-large-mnli", "smollm2-135m"])
 def test_recorded_runs_cover_every_form_in_float32(judge):
-    run = evidence.recorded("paper").only(judge)
+    run = data.recorded("paper").only(judge)
     assert len(run.verdicts.query("repeat == 0 and status == 'ok'")) == 3300
     identity = run.info["judges"][0]["identity"]
     assert identity["backend"] == "keyword" or (identity["precision"], len(identity["revision"])) == ("float32", 40)

@@ -1,0 +1,134 @@
+"""What the build executes, and what it may replace. The books here have a page or two."""
+
+import json
+from pathlib import Path
+
+import nbformat
+import papermill
+import pytest
+from builders import ROOT
+from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
+
+from judgeflip_utils import InputError, audit, open_run
+from judgeflip_utils.book import data
+from judgeflip_utils.book.contents import listed_notebooks
+from judgeflip_utils.book.destination import MANIFEST, check_destination, publish
+
+
+def test_a_notebook_runs_alone_and_refuses_a_mistyped_parameter():
+    chapter = ROOT / "notebooks/03_local_judging.ipynb"
+    done = papermill.execute_notebook(chapter, None, {"judge": "keyword", "replies": "practice", "run_dir": 'a "b"'})
+    assert "Warning" not in str([cell.get("outputs") for cell in done.cells])
+    assert len(open_run('a "b"').cells) == 9
+    with pytest.raises(papermill.PapermillExecutionError, match="Did you mean 'judge'"):
+        papermill.execute_notebook(chapter, None, {"jugde": "keyword"})
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--param", "margn=3"], "Did you mean 'margin'"),
+        (["--param", "seed=soon"], "seed takes a value like 0"),
+        (["--param", "margin=-1"], "margin"),
+        (["--limit", "5"], "needs a --judge"),
+        (["--run", "nowhere"], "not a run folder"),
+        (["--out", "."], "would be replaced"),
+    ],
+)
+def test_a_bad_build_stops_before_it_starts(cli, words, message):
+    Path("html").mkdir()
+    Path("html/mine.html").touch()
+    status, _, messages = cli("book", *words)
+    assert status == 2 and message in messages and messages.count("\n") == 1
+
+
+def write(folder, files):
+    for name, text in files.items():
+        Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+        Path(folder, name).write_text(text)
+    return Path(folder)
+
+
+def read(folder):
+    files = (path for path in Path(folder).rglob("*") if path.is_file() and path.name != MANIFEST)
+    return {path.relative_to(folder).as_posix(): path.read_text() for path in files}
+
+
+def notebook(code):
+    return nbformat.writes(new_notebook(cells=[new_markdown_cell("# Mine"), new_code_cell(code)]))
+
+
+@pytest.fixture
+def copy(cli, monkeypatch):
+    assert [cli("init", "copy")[0], cli("init", "copy")[0]] == [0, 2]
+    monkeypatch.chdir("copy")
+    contents = "format: jb-book\nroot: book/front\nchapters:\n- file: notebooks/part/mine\n"
+    write(".", {"_toc.yml": contents, "book/front.md": "# Front\n\nIt costs $5 or $6.\n"})
+    write(".", {"notebooks/Untitled.ipynb": notebook("1 / 0")})
+
+
+def test_a_chapter_in_a_subfolder_is_executed(cli, copy):
+    write(".", {"notebooks/part/mine.ipynb": notebook("1 / 0")})
+    status, _, messages = cli("book")
+    assert status == 2 and "part/mine.ipynb, cell 2: ZeroDivisionError" in messages
+
+
+def test_paths_and_imports_work_as_in_jupyterlab_and_scratch_notebooks_are_left_out(cli, copy):
+    audit("keyword", "practice", "runs/mine", limit=6)
+    code = "import myhelp\nfrom judgeflip_utils.book import data\n"
+    code += "print(myhelp.WORD, [len(data.live(path).cells) for path in ('runs/mine', '../../runs/mine')])"
+    write("notebooks/part", {"mine.ipynb": notebook(code), "myhelp.py": "WORD = 'found'"})
+    write("_build/html", {"CNAME": "mine", ".git/HEAD": "main"})
+    status, _, messages = cli("book")
+    assert status == 0 and "Left out" in messages and "notebooks/Untitled.ipynb" in messages
+    assert "found [9, 9]" in Path("_build/html/notebooks/part/mine.html").read_text(encoding="utf-8")
+    assert "$5 or $6" in Path("_build/html/book/front.html").read_text(encoding="utf-8")
+    assert [Path("_build/html", name).read_text() for name in ("CNAME", ".git/HEAD")] == ["mine", "main"]
+
+
+def test_a_path_that_could_mean_two_folders_is_refused():
+    write(".", {"_toc.yml": "", "runs/a/x": "", "notebooks/runs/a/x": ""})
+    with pytest.raises(InputError, match="could be"):
+        data.located("runs/a")
+
+
+def test_every_way_of_listing_a_notebook():
+    contents = "format: jb-book\nroot: book/a.ipynb\nchapters:\n- glob: notebooks/week*\n"
+    names = [
+        "book/a.ipynb",
+        "notebooks/week1.ipynb",
+        "notebooks/other.ipynb",
+        "notebooks/.ipynb_checkpoints/week1.ipynb",
+    ]
+    sources = write(".", {"_toc.yml": contents} | dict.fromkeys(names, ""))
+    assert listed_notebooks(sources) == names[:2]
+    write(".", {"notebooks/week2.md": "---\nkernelspec:\n  name: python3\n---\n"})
+    with pytest.raises(InputError, match="would not be executed"):
+        listed_notebooks(sources)
+    with pytest.raises(InputError, match="not a table of contents"):
+        listed_notebooks(write(".", {"_toc.yml": "chapters: ["}))
+
+
+MINE = {"CNAME": "mine", ".git/HEAD": "mine", "notebooks/slides.html": "mine", "_static/logo.svg": "mine"}
+
+
+def test_a_rebuild_replaces_and_deletes_only_what_the_last_one_wrote():
+    html = Path("html")
+    publish(write("first", {"index.html": "old", "gone/page.html": "old", "edited.html": "old"}), html)
+    write(html, MINE | {"edited.html": "mine"})
+    publish(write("second", {"index.html": "new"}), html)
+    assert read(html) == MINE | {"index.html": "new", "edited.html": "mine"}
+    before = read(html)
+    with pytest.raises(InputError, match=r"slides\.html is not from a judgeflip build"):
+        publish(write("third", {"index.html": "newer", "notebooks/slides.html": "ours"}), html)
+    assert read(html) == before
+
+
+def test_a_rebuild_over_a_book_from_version_0_1():
+    index = {"docnames": ["notebooks/kept", "notebooks/gone"], "filenames": ["notebooks/gone.ipynb"]}
+    pages = ["index.html", "notebooks/kept.html", "_static/judgeflip.css", "searchindex.js"]
+    old = dict.fromkeys([*pages, "notebooks/gone.html", "_sources/notebooks/gone.ipynb"], "old")
+    html = write("html", old | MINE | {"searchindex.js": f"Search.setIndex({json.dumps(index)})"})
+    check_destination(Path())
+    publish(write("built", dict.fromkeys(pages, "new")), html)
+    assert read(html) == MINE | dict.fromkeys(pages, "new")
