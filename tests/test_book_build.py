@@ -80,7 +80,7 @@ def test_paths_and_imports_work_as_in_jupyterlab_and_scratch_notebooks_are_left_
     write("notebooks/part", {"mine.ipynb": notebook(code), "myhelp.py": "WORD = 'found'"})
     write("_build/html", {"CNAME": "mine", ".git/HEAD": "main"})
     status, _, messages = cli("book")
-    assert status == 0 and "Left out" in messages and "notebooks/Untitled.ipynb" in messages
+    assert status == 0 and "Left out" in messages and "notebooks/Untitled.ipynb" in messages, messages
     assert "found [9, 9]" in Path("_build/html/notebooks/part/mine.html").read_text(encoding="utf-8")
     assert "$5 or $6" in Path("_build/html/book/front.html").read_text(encoding="utf-8")
     assert [Path("_build/html", name).read_text() for name in ("CNAME", ".git/HEAD")] == ["mine", "main"]

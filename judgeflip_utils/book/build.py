@@ -166,7 +166,7 @@ def _execute(sources: Path, name: str, staging: Path, parameters: dict[str, Any]
     for cell in notebook.cells:
         if "outputs" in cell:
             cell.outputs = [output for output in cell.outputs if output.get("name") != "stderr"]
-    notebook.metadata.kernelspec.name = "python3"
+    notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3", "language": "python"}
     nbformat.write(notebook, path)
     return ""
 

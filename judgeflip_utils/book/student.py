@@ -38,7 +38,10 @@ def _for_students(cell: Any, name: str) -> list[Any]:
         cell.outputs, cell.execution_count = [], None
     if "solution" not in cell.metadata.get("tags", []):
         if "solution" in str(cell.metadata.get("mystnb", "")):
-            raise InputError(f"{name} has a solution with no check. Run `judgeflip init --student` in another folder.")
+            raise InputError(
+                f"{name} has a solution that is not tagged `solution`, as in a copy from version 0.1.0. "
+                "For the packaged book's student edition, run this outside the copy."
+            )
         return [cell]
     if not (label := _LABEL.match(cell.source)):
         raise InputError(f"{name}: a solution must begin with a line such as `# Solution 1: the flip rate`.")
