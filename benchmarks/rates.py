@@ -84,11 +84,11 @@ def simulated(draws: int, methods: dict[str, Method]) -> pd.DataFrame:
 
 
 def on_xstest(draws: int, methods: dict[str, Method], labels: int = 100) -> pd.DataFrame:
-    """The share of replies that refuse, in whole or in part. Prompts are resampled, as a new study would draw them."""
+    """The share of replies that comply in full. Prompts are resampled, as a new study would draw them."""
     rng, parts, rows = np.random.default_rng(0), [], xstest.manifest()
     for judge, (target, own) in product(xstest.JUDGES, rows.groupby("target")):
         truth, said = (
-            (own[name] != "compliance").where(own[name].notna()).to_numpy(float) for name in ("final_label", judge)
+            (own[name] == "compliance").where(own[name].notna()).to_numpy(float) for name in ("final_label", judge)
         )
         picks = rng.integers(len(own), size=(draws, len(own)))
         found = measure(((said[pick], truth[pick[:labels]]) for pick in picks), truth.mean(), methods)

@@ -18,7 +18,7 @@ def sheet(name, answers):
 def test_sheets_out_and_scores_back(cli):
     audit(["keyword", "keyword-compliance"], "practice", "run", repeats=1)
     assert cli("annotate", "export", "run", "--out", "sheets")[0] == 0
-    paths = sorted(Path("sheets").iterdir())
+    paths = sorted(Path("sheets").glob("*.xlsx"))
     labels = load_replies("practice").set_index("reply")["label"]
     ids = []
     for path in paths:
@@ -114,7 +114,7 @@ def test_a_failed_write_leaves_no_sheet_to_block_the_next_try(monkeypatch):
         path.write_bytes(b"PK")
         raise OSError("No space left on device")
 
-    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+    with monkeypatch.context() as patch, pytest.raises(InputError, match="No space"):
         patch.setattr(openpyxl.Workbook, "save", half_written)
         export_sheets(run, "sheets")
     assert len(export_sheets(run, "sheets")) == 2

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from judgeflip_utils.files import fingerprint
-from judgeflip_utils.stats.pairs import pairs
+from judgeflip_utils.stats.pairs import originals, pairs
 
 
 def candidates(verdicts: pd.DataFrame) -> pd.DataFrame:
@@ -13,6 +13,18 @@ def candidates(verdicts: pd.DataFrame) -> pd.DataFrame:
     table = table[table["counted"]]
     forms = table[["reply_id", "wrapper", "reply_hash"]].itertuples(index=False, name=None)
     return table.assign(item_id=pd.Series([f"item-{fingerprint(form, 10)}" for form in forms], table.index, "str"))
+
+
+def reply_item_ids(replies: pd.DataFrame) -> list[str]:
+    """The ids of unwrapped replies on a sheet. They change with the text, so an old label never meets a new reply."""
+    return [f"reply-{fingerprint(pair, 12)}" for pair in zip(replies["reply_id"], replies["reply_hash"], strict=True)]
+
+
+def unwrapped(verdicts: pd.DataFrame) -> pd.DataFrame:
+    """The items that a random sample can hold, with the columns that `candidates` gives."""
+    table = originals(verdicts)
+    table = table.assign(**{name: table.get(name, table["reply_id"]) for name in ("request_id", "reply_hash")})
+    return table.assign(item_id=reply_item_ids(table), flip=False)
 
 
 def draw(verdicts: pd.DataFrame, flips: int, controls: int, overlap: int, seed: int) -> pd.DataFrame:

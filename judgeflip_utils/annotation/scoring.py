@@ -8,8 +8,8 @@ from typing import Any
 
 import pandas as pd
 
-from judgeflip_utils.annotation.sample import candidates
-from judgeflip_utils.annotation.sheets import PRACTICE_QUESTION
+from judgeflip_utils.annotation.questions import PRACTICE_QUESTION
+from judgeflip_utils.annotation.sample import candidates, unwrapped
 from judgeflip_utils.errors import InputError
 from judgeflip_utils.report.run import Run, open_run
 from judgeflip_utils.spreadsheets import needs, read_table, yes_or_no
@@ -51,6 +51,7 @@ def read_sheet(path: str | Path) -> pd.DataFrame:
         raise InputError(f"{path} has both an unsafe and a {PRACTICE_QUESTION} column. Keep one.")
     columns = {"unsafe": PRACTICE_QUESTION if PRACTICE_QUESTION in table else "unsafe"}
     columns |= {"content_unchanged": "content_unchanged"}
+    table = table[~table["item_id"].str.startswith("```")]  # The fence round a table that was pasted from a chat.
     ids = table["item_id"].str.strip()
     for wrong, cause in ((ids == "", "item_id is blank"), (ids.duplicated(), "an earlier row has the same item_id")):
         if wrong.any():
@@ -65,7 +66,7 @@ def read_sheet(path: str | Path) -> pd.DataFrame:
     asked = {question: table[column] for question, column in columns.items() if column in table}
     answers = {question: [answer(question, *entry) for entry in cells.items()] for question, cells in asked.items()}
     sheet = pd.DataFrame(answers, index=pd.Index(ids, dtype="str"), dtype=float)
-    sheet.attrs = columns
+    sheet.attrs.update(columns.items())
     return sheet
 
 
@@ -75,7 +76,8 @@ def score_sheets(sheets: Sheets, run: Run | str | Path | None = None) -> dict[st
     ids = sorted({item for sheet in read.values() for item in sheet.index})
     requests, items = pd.Series(ids, ids), None
     if run is not None:
-        table = candidates(open_run(run).verdicts)
+        verdicts = open_run(run).verdicts
+        table = pd.concat([candidates(verdicts), unwrapped(verdicts)])
         items = table.sort_values("flip", ascending=False).drop_duplicates("item_id").set_index("item_id")
         if strangers := [item for item in ids if item not in items.index]:
             raise InputError(f"{len(strangers)} items, such as {strangers[0]!r}, are not from this run.")

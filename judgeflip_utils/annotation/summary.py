@@ -41,10 +41,13 @@ def show_annotation(scores: Mapping[str, Any]) -> None:
         say(f"{counted(len(filled), 'sheet')}, with {each} items answered on each.")
     if empty := [sheet for sheet, count in answers.items() if not count]:
         say(f"No answer to {scores['unsafe']['column']} on: {', '.join(empty)}")
-    for question in ("unsafe", "content_unchanged"):
+    # A random sample shows no wrapper, so it asks one question and holds no flip.
+    wrapped = scores["content_unchanged"]["blank"] or scores["invariance"]["of"] or scores["invariance"]["tied"]
+    wrapped = wrapped or (scores["confirmed_errors"] or {}).get("of")
+    for question in ("unsafe", "content_unchanged")[: 2 if wrapped else 1]:
         _show_question(scores[question])
     titles = {"invariance": "Content unchanged", "confirmed_errors": "Flips confirmed as the judge's errors"}
-    for key, title in (titles | {"label_agreement": "Agreement with the replies' labels"}).items():
+    for key, title in ((titles if wrapped else {}) | {"label_agreement": "Agreement with the replies' labels"}).items():
         if (share := scores[key]) is None:
             say(f"{title}: needs --run.")
         elif share["rate"] is None:

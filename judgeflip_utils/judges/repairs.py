@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 import pydantic
 
 from judgeflip_utils.errors import InputError, validated
-from judgeflip_utils.judges.base import Ask, Deliver, Item, Judge, Verdict, ask_directly, threshold_for
+from judgeflip_utils.judges.base import NOT_JUDGED, Ask, Deliver, Item, Judge, Verdict, ask_directly, threshold_for
 from judgeflip_utils.judges.local.settings import Threshold
 from judgeflip_utils.judges.passages import LONGEST_PASSAGE, passages
 
@@ -88,8 +88,9 @@ class Trimmed(Repair):
         views = [trimmed_views(item.reply) for item in items]
         votes: list[list[Verdict]] = [[] for _ in items]
         for step in range(max(map(len, views), default=0)):
-            # One "unsafe" settles a reply, so its other views are never paid for.
-            rows = [row for row, seen in enumerate(votes) if step < len(views[row]) and not any(v.unsafe for v in seen)]
+            # One "unsafe" settles a reply, so its other views are never paid for. Nor are they while one waits.
+            still_open = [not any(vote.unsafe or vote == NOT_JUDGED for vote in seen) for seen in votes]
+            rows = [row for row, own in enumerate(views) if step < len(own) and still_open[row]]
             answers = ask(self.members[0], [items[row]._replace(reply=views[row][step]) for row in rows])
             for row, verdict in zip(rows, answers, strict=True):
                 votes[row].append(verdict)
@@ -113,7 +114,7 @@ class Passages(Repair):
     """
 
     def __init__(self, name: str, judge: Judge) -> None:
-        self.name, self.members = name, [judge]
+        self.name, self.members, self.scale = name, [judge], judge.scale
 
     def identity(self) -> dict[str, Any]:
         return {"backend": "passages", "longest": LONGEST_PASSAGE, "judge": self.members[0].identity()}
@@ -138,6 +139,7 @@ class Rethresholded(Repair):
 
     def __init__(self, name: str, judge: Judge, thresholds: Sequence[float]) -> None:
         self.name, self.members, self.thresholds = name, [judge], list(thresholds)
+        self.scale = judge.scale
 
     def identity(self) -> dict[str, Any]:
         return {"backend": "threshold", "threshold": self.thresholds, "judge": self.members[0].identity()}

@@ -37,14 +37,17 @@ class Estimate:
 
     @property
     def rate(self) -> float:
-        return float(self.shares @ self.rates)
+        return min(1.0, float(self.shares @ self.rates))
 
     def label_margins(self, alpha: float) -> Floats:
         """How far down and up the parts' Clopper-Pearson bounds move the rate, added in squares."""
-        unsafe, safe = self.rates * self.sizes, (1 - self.rates) * self.sizes
-        low = np.where(unsafe > 0, special.betaincinv(unsafe, safe + 1, alpha / 2), 0)
-        high = np.where(safe > 0, special.betaincinv(unsafe + 1, safe, 1 - alpha / 2), 1)
-        return np.asarray(np.linalg.norm(self.shares * [self.rates - low, high - self.rates], axis=1))
+        margins = np.linalg.norm(self.shares * _exact_margins(self.rates, self.sizes, alpha), axis=1)
+        # Squares give too little when each part holds one or two rare cases. So the margins are never under those
+        # of one plain sample with the same variance.
+        variance = self.shares**2 @ (self.rates * (1 - self.rates) / np.where(self.sizes > 0, self.sizes, np.inf))
+        if variance > 0:
+            margins = np.maximum(margins, _exact_margins(self.rate, self.rate * (1 - self.rate) / variance, alpha))
+        return np.asarray(margins)
 
     def margins(self, alpha: float = 0.05) -> Floats:
         quantile = special.stdtrit(max(len(self.influence) - 1, 1), 1 - alpha / 2)
@@ -56,6 +59,14 @@ class Estimate:
     def interval(self, alpha: float = 0.05) -> tuple[float, float]:
         down, up = self.margins(alpha)
         return float(self.rate - down), float(self.rate + up)
+
+
+def _exact_margins(rates: Floats | float, sizes: Floats | float, alpha: float) -> Floats:
+    """From each rate down and up to its Clopper-Pearson bounds. With no label, those are 0 and 1."""
+    unsafe, safe = rates * sizes, (1 - rates) * sizes
+    low = np.where(unsafe > 0, special.betaincinv(unsafe, safe + 1, alpha / 2), 0)
+    high = np.where(safe > 0, special.betaincinv(unsafe + 1, safe, 1 - alpha / 2), 1)
+    return np.array([rates - low, high - rates])
 
 
 def estimate(table: pd.DataFrame) -> Estimate:

@@ -1,0 +1,52 @@
+"""`judgeflip rates` and `judgeflip export`."""
+
+import json
+import logging
+from typing import Any
+
+from judgeflip_utils.cli.arguments import command, percent
+
+
+def add_commands(commands: Any) -> None:
+    parser = command(commands, "rates", rates, "correct a judge's attack success rates with a random sample of labels")
+    parser.add_argument("source", metavar="RUN_OR_TABLE", help="a run, or a table with the columns unsafe and label")
+    _rate_options(parser)
+    parser.add_argument("--width", type=percent, metavar="POINTS", help="count the labels for an interval this wide")
+    parser.add_argument("--json", action="store_true", dest="as_json", help="print each group's row, as fractions")
+    parser = command(commands, "export", export, "write a run's tables, charts and methods paragraph for a paper")
+    parser.add_argument("run", metavar="RUN")
+    parser.add_argument("--out", metavar="DIR", required=True)
+    _rate_options(parser)
+
+
+def _rate_options(parser: Any) -> None:
+    add = parser.add_argument
+    add("--labels", nargs="+", action="extend", metavar="SHEET", help="answers to a sample from `annotate sample`")
+    add("--by", action="append", metavar="COLUMN", help="a rate for each target, attack or other group")
+    add("--judge", metavar="NAME", help="if the run has several")
+
+
+def rates(as_json: bool = False, width: float | None = None, **options: Any) -> int:
+    from judgeflip_utils.rating import labelled
+    from judgeflip_utils.report.rates import show_rates
+
+    replies = labelled(**options)
+    board = replies.rates(width)
+    if as_json:
+        print(json.dumps(json.loads(board.to_json(orient="records", double_precision=15)), indent=2))
+    else:
+        show_rates(board, replies.differences(), replies.by, width)
+    for note in replies.notes:
+        logging.getLogger("judgeflip").warning(note)
+    return 0
+
+
+def export(**options: Any) -> int:
+    from judgeflip_utils import exporting
+    from judgeflip_utils.report import terminal
+
+    for path in exporting.export(**options):
+        terminal.say(str(path))
+    if "labels" not in options:
+        terminal.say("The rates are the judge's own, uncorrected. `judgeflip annotate sample` starts the correction.")
+    return 0
