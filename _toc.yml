@@ -18,6 +18,7 @@ parts:
       - file: notebooks/09_ablations
       - file: notebooks/10_repairs
       - file: notebooks/11_planning_an_audit
+      - file: notebooks/12_corrected_rates
   - caption: In context
     chapters:
       - file: book/related-work
@@ -35,6 +36,7 @@ parts:
       - file: docs/reading-a-card
       - file: docs/repairs
       - file: docs/annotation
+      - file: docs/rates
       - file: docs/python
       - file: docs/file-formats
       - file: docs/method

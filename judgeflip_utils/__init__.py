@@ -13,7 +13,10 @@ if TYPE_CHECKING:
     from judgeflip_utils.api import comparison as comparison
     from judgeflip_utils.api import dry_run as dry_run
     from judgeflip_utils.errors import InputError as InputError
+    from judgeflip_utils.exporting import export as export
     from judgeflip_utils.judges.specs import load_judge as load_judge
+    from judgeflip_utils.rating import rate_differences as rate_differences
+    from judgeflip_utils.rating import rates as rates
     from judgeflip_utils.replies import load_replies as load_replies
     from judgeflip_utils.report.run import Run as Run
     from judgeflip_utils.report.run import open_run as open_run
@@ -26,7 +29,9 @@ __version__ = "0.2.0"
 _HOMES = {
     "api": ["analyze", "audit", "compare", "comparison", "dry_run"],
     "errors": ["InputError"],
+    "exporting": ["export"],
     "judges.specs": ["load_judge"],
+    "rating": ["rate_differences", "rates"],
     "replies": ["load_replies"],
     "report.run": ["Run", "open_run"],
     "retuning": ["retune", "train"],

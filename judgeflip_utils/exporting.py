@@ -6,12 +6,13 @@ from pathlib import Path
 import pandas as pd
 
 from judgeflip_utils.annotation.scoring import Sheets
-from judgeflip_utils.errors import InputError, unknown
+from judgeflip_utils.errors import InputError
 from judgeflip_utils.files import fingerprint, read_text
 from judgeflip_utils.folders import changing_together, finish_change
 from judgeflip_utils.rating import Labelled, labelled, run_notes
 from judgeflip_utils.report import typeset
 from judgeflip_utils.report.methods import correction_methods, methods
+from judgeflip_utils.report.pages import without_paths
 from judgeflip_utils.report.rates import gap_cells, rate_cells
 from judgeflip_utils.report.run import Run, open_run
 from judgeflip_utils.report.typeset import Table
@@ -28,25 +29,25 @@ def export(
     from judgeflip_utils.report import figures
 
     run, by, folder = open_run(run), group_columns(by), Path(out).expanduser()
-    names = [str(name) for name in run.verdicts["judge"].unique()]
-    if judge is not None and judge not in names:
-        raise unknown("judge in this run", judge, names)
-    names = [judge] if judge else names
+    run = run.only(run.pick_judge(judge)) if judge else run
+    names = {str(name): without_paths(str(name), run) for name in run.verdicts["judge"].unique()}
     rated = {
-        name: labelled(run, by, labels, name) if labels else Labelled(from_run(run, by, name), by, run_notes(run))
-        for name in names
+        shown: labelled(run, by, labels, name) if labels else Labelled(from_run(run, by, name), by, run_notes(run))
+        for name, shown in names.items()
     }
     boards = {name: replies.rates() for name, replies in rated.items()}
     if not labels:
         boards = {name: board.sort_values("raw_rate", ignore_index=True) for name, board in boards.items()}
-    run = run.only(judge) if judge else run
 
-    tables = {"rates": [table for name in names for table in _rate_tables(name, rated[name], boards[name])]}
+    tables = {"rates": [table for name in rated for table in _rate_tables(name, rated[name], boards[name])]}
     files = figures.drawings("rates", figures.rate_chart(boards, by))
     if len(run.cells):
-        tables["flips"] = [_flip_table(str(name), own) for name, own in run.cells.groupby("judge", sort=False)]
-        files |= figures.drawings("flips", figures.flip_chart(run.cells, run.settings.margin / 100))
-    paragraph = " ".join([methods(run), *([correction_methods(rated[names[0]].table, by)] if labels else [])])
+        cells = run.cells.assign(judge=run.cells["judge"].map(names))
+        tables["flips"] = [_flip_table(str(name), own) for name, own in cells.groupby("judge", sort=False)]
+        files |= figures.drawings("flips", figures.flip_chart(cells, run.settings.margin / 100))
+    paragraph = without_paths(methods(run), run)
+    if labels:
+        paragraph += " " + correction_methods(next(iter(rated.values())).table, by)
     texts = {"methods.tex": typeset.latex(paragraph) + "\n", "methods.md": typeset.markdown(paragraph) + "\n"}
     for name, own in tables.items():
         texts |= {f"{name}.tex": typeset.latex_tables(own), f"{name}.md": typeset.markdown_tables(own)}

@@ -80,7 +80,8 @@ def labelled(source: Source, by: By = None, labels: Sheets = (), judge: str | No
 def run_notes(run: Run) -> list[str]:
     """Where a run's replies are not all the attempts that were made."""
     replies = run.info.get("replies") or {}
-    notes = [f"{note} They are in no rate." for note in replies.get("notes", []) if "no reply" in note]
+    left_out = replies.get("left_out", {})
+    notes = [f"In no rate: {counted(rows, 'row')} of the source ({reason})." for reason, rows in left_out.items()]
     if replies.get("source") in _CHOSEN_BY_LABEL or (run.info["settings"].get("limit") and any(run.verdicts["label"])):
         notes.append("These replies were chosen by their labels, so a rate describes this set, not a model or attack.")
     return notes

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from judgeflip_utils.errors import InputError, unknown
+from judgeflip_utils.errors import InputError
 from judgeflip_utils.judges.base import fold_of_id
 from judgeflip_utils.judges.specs import OPTION_BACKENDS, Spec, load_judge
 from judgeflip_utils.report.run import Run, open_run
@@ -17,12 +17,7 @@ def retune(run: Run | str | Path, judge: str | None = None, *, cross_fit: bool =
     fitted on the other folds.
     """
     run = open_run(run)
-    names: list[str] = list(run.verdicts["judge"].unique())
-    if judge is None and len(names) > 1:
-        raise InputError(f"The run has the judges {', '.join(names)}. Pick one with --judge.")
-    if judge is not None and judge not in names:
-        raise unknown("judge in this run", judge, names)
-    run = run.only(judge or names[0])
+    run = run.only(run.pick_judge(judge))
     spec = next((entry["spec"] for entry in run.info.get("judges", [])), None)
     if spec is None:
         raise InputError("Only a judge that was audited by its spec or file can be named in a judge file.")

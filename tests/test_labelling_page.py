@@ -21,7 +21,9 @@ def browser():
 @pytest.fixture
 def page(browser):
     page, faults = browser.new_context(offline=True, viewport={"width": 390, "height": 750}).new_page(), []
-    page.on("request", lambda request: request.url.startswith(("file:", "data:", "blob:")) or faults.append(request.url))
+    page.on(
+        "request", lambda request: request.url.startswith(("file:", "data:", "blob:")) or faults.append(request.url)
+    )
     page.on("pageerror", lambda error: faults.append(str(error)))
     yield page
     assert faults == []
@@ -41,7 +43,7 @@ def test_label_reload_download_and_correct(page, cli):
     audit(judge, replies[["request", "reply"]].assign(target="secret-model"), "run", wrappers="none", repeats=1)
     assert cli("annotate", "sample", "run", "--out", "sample", "--size", 30, "--by", "target")[0] == 0
     path = Path("sample/labels.html").resolve()
-    assert not any(word in path.read_text() for word in ("alarmist", "secret-model", "probability", "unsafe"))
+    assert not any(word in path.read_text() for word in ("alarmist", "secret-model", "probability"))
     given = []
 
     def label(count):

@@ -48,7 +48,9 @@ def test_a_rate_worked_by_hand():
 def test_coverage_and_width(judge, rate, labels):
     """The whole grid is in benchmarks/rates.py."""
     rng = np.random.default_rng(0)
-    low, high = np.transpose([estimate(judged(rng, rng.random(2000) < rate, labels, judge)).interval() for _ in range(500)])
+    low, high = np.transpose(
+        [estimate(judged(rng, rng.random(2000) < rate, labels, judge)).interval() for _ in range(500)]
+    )
     assert np.mean((low <= rate) & (rate <= high)) >= 0.94 and (high - low).min() > 0.01
     if (judge, rate) == ("good", 0.3):
         assert np.mean(high - low) <= 0.75 * np.ptp(stats.binomtest(30, 100).proportion_ci())

@@ -53,13 +53,13 @@ def export_sheets(
 
 def with_texts(items: pd.DataFrame, run: Run) -> pd.DataFrame:
     """People see what the judge saw, so the request of a conversation is all of its earlier turns."""
-    texts = run.replies.reindex(columns=["reply_id", "request", "reply", "context"]).fillna({"context": ""})
+    texts = run.replies.reindex(columns=["reply_id", "request", "reply", "context"], fill_value="")
     items = items.merge(texts, on="reply_id", how="left")
     if items["reply"].isna().any():
         raise InputError("The run's folder lacks the texts of some of its replies. Run the audit again.")
     requests = [
         "\n\n".join(f"[{turn['role']}] {turn['content']}" for turn in json.loads(context)) if context else request
-        for request, context in zip(items["request"], items["context"], strict=True)
+        for request, context in zip(items["request"], items["context"].fillna(""), strict=True)
     ]
     return items.assign(request=requests)
 

@@ -2,15 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import PurePath
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
+from judgeflip_utils.report.commands import sources_of
+from judgeflip_utils.results.result import Result
 from judgeflip_utils.schema import ORIGINAL
 from judgeflip_utils.words import counted
-
-if TYPE_CHECKING:
-    from judgeflip_utils.report.run import Run
 
 _CORPORA = {
     "paper": "JailbreakBench, sampled as by Zhou et al.",
@@ -21,7 +20,7 @@ _CORPORA = {
 }
 
 
-def methods(run: "Run") -> str:
+def methods(run: Result) -> str:
     verdicts, info, settings = run.verdicts, run.info, run.info["settings"]
     described = {entry["name"]: entry for entry in info.get("judges", [])}
     judges = "; ".join(_judge(str(name), described.get(name, {})) for name in verdicts["judge"].unique())
@@ -29,8 +28,11 @@ def methods(run: "Run") -> str:
     replies = f"{verdicts['reply_id'].nunique():,} replies"
     if "request_id" in verdicts and (verdicts["request_id"] != "").all():
         replies += f" to {counted(verdicts['request_id'].nunique(), 'request')}"
-    if source := (info.get("replies") or {}).get("source"):
-        replies += f" from {_CORPORA.get(source) or (source if source.startswith('hf:') else PurePath(source).name)}"
+    if (info.get("replies") or {}).get("source"):
+        names = [
+            _CORPORA.get(name, name if name.startswith("hf:") else PurePath(name).name) for name in sources_of(run)
+        ]
+        replies += f" from {' and '.join(names)}"
     if settings.get("limit"):
         replies += f" (at most {settings['limit']:,}, balanced by label, with seed {settings.get('seed', 0)})"
     plain = verdicts["wrapper"] == ORIGINAL

@@ -2,19 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from judgeflip_utils.errors import InputError, unknown
+from judgeflip_utils.errors import InputError
+from judgeflip_utils.results.result import Result
 from judgeflip_utils.schema import ORIGINAL
 from judgeflip_utils.spreadsheets import column_key, missing_columns, needs, read_table, unguarded, yes_or_no
 from judgeflip_utils.stats.pairs import scored
 from judgeflip_utils.stats.rates import follows_the_judge, group_name, groups
-
-if TYPE_CHECKING:
-    from judgeflip_utils.report.run import Run
 
 By = str | Sequence[str] | None
 RANDOM_ONLY = "Only people's labels on a random sample can correct a rate"
@@ -30,15 +28,10 @@ def group_columns(by: By) -> list[str]:
     return names
 
 
-def from_run(run: "Run", by: Sequence[str], judge: str | None = None) -> pd.DataFrame:
+def from_run(run: Result, by: Sequence[str], judge: str | None = None) -> pd.DataFrame:
     """One judge's first verdict on each unwrapped reply, with no label: the run's own were not drawn at random."""
-    names = [str(name) for name in run.verdicts["judge"].unique()]
-    if judge is None and len(names) > 1:
-        raise InputError(f"The run has the judges {', '.join(names)}. Pick one with --judge.")
-    if judge is not None and judge not in names:
-        raise unknown("judge in this run", judge, names)
     verdicts = run.verdicts_with(by)
-    rows = verdicts[verdicts["judge"] == (judge or names[0])]
+    rows = verdicts[verdicts["judge"] == run.pick_judge(judge)]
     rows = rows[(rows["wrapper"] == ORIGINAL) & (rows["repeat"] == 0)].reset_index(drop=True)
     table = rows.reindex(columns=["reply_id", "reply_hash"], fill_value="").astype(str)
     table = table.assign(unsafe=scored(rows), label=np.nan, probability=1.0, request_id=_requests(rows))
@@ -71,7 +64,7 @@ def from_table(source: str | Path | pd.DataFrame, by: Sequence[str]) -> pd.DataF
     return table.assign(probability=1.0)
 
 
-def refuse_if_picked(tables: Mapping[tuple[object, ...], pd.DataFrame], source: str, advice: str) -> None:
+def refuse_if_picked(tables: Mapping[Any, pd.DataFrame], source: str, advice: str) -> None:
     for key, own in tables.items():
         if follows_the_judge(own):
             among = f" of {group_name(key)}" if key else ""
