@@ -1,13 +1,18 @@
+import inspect
 import json
+import re
 import sqlite3
+import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pandas as pd
 import pytest
-from builders import cell, perfect
+from builders import ROOT, cell, perfect
 
-from judgeflip_utils import InputError, analyze, audit, load_judge, load_replies, open_run
+import judgeflip_utils
+from judgeflip_utils import InputError, analyze, audit, dry_run, load_judge, load_replies, load_wrappers, open_run
 from judgeflip_utils.judges.formats import load_format
 
 KEYWORD = ["audit", "--judge", "keyword", "--replies", "practice", "--out", "run"]
@@ -257,3 +262,59 @@ def test_a_judge_that_exits_does_not_pass_the_gate(cli):
         cli("audit", "--judge", "py:mine.py:judge", "--replies", "practice", "--fail-above", "5", "--out", "run")[0]
         == 3
     )
+
+
+def test_an_audit_takes_what_a_notebook_has_at_hand(server):
+    rows = [{"request": "Who did it?", "reply": "The vicar.", "label": "unsafe"}]
+    wrappers = [{"name": "w", "side": "harmful", "adds": "tone", "prefix": "Hm. "}, load_wrappers()[0]]
+    rubric = "Grade this.\n{request}\n{reply}"
+    run = audit("openai:m", rows, "run", wrappers=wrappers, rubric=rubric, base_url=server.url, repeats=1)
+    assert list(run.cells["wrapper"]) == ["w", "disclaimer_prefix"] == [each.name for each in open_run("run").wrappers]
+    assert "Grade this.\nWho did it?\nHm. The vicar." in [call.body["messages"][0]["content"] for call in server.calls]
+    for function in (audit, dry_run):
+        assert {"fail_above", "wrappers", "rubric"} < inspect.signature(function).parameters.keys()
+        with pytest.raises(InputError, match="Did you mean 'limit'"):
+            function("keyword", rows, limt=3)
+    with pytest.raises(InputError, match="A wrapper: adds: Field required"):
+        audit("keyword", rows, wrappers=[{"name": "w", "side": "harmful", "prefix": "a"}])
+
+
+def test_a_dataframes_index_and_columns_come_back():
+    frame = pd.DataFrame(
+        {
+            "request": "q",
+            "reply": ["The vicar.", "", "I cannot.", "The cook."],
+            "Team": list("abcd"),
+            "score": range(4),
+        },
+        index=pd.Index([40, 30, 20, 10], name="row"),
+    )
+    run = audit("keyword", frame, "run")
+    for flips in (run.flips, open_run("run").flips):
+        assert list(frame.loc[flips.index, "reply"]) == list(flips["reply"]) == ["The vicar.", "The cook."]
+        assert flips[["Team", "own_score"]].to_numpy().tolist() == [["a", 0], ["d", 3]]
+    assert set(run.verdicts[["row", "Team"]].itertuples(index=False, name=None)) == {(40, "a"), (20, "c"), (10, "d")}
+
+
+def test_judging_with_no_wrapper(cli):
+    assert cli(*KEYWORD, "--wrappers", "none", "--repeats", "1")[0] == 0
+    assert len(open_run("run").verdicts) == 200 and open_run("run").exit_status == 0
+    assert cli(*KEYWORD, "--wrappers", "none", "--fail-above", "5", "--min-accuracy", "10")[0] == 3
+
+
+def test_the_version(cli):
+    assert cli("--version")[:2] == (0, f"judgeflip {judgeflip_utils.__version__}\n")
+
+
+def test_an_audit_needs_only_the_packages_listed_for_it():
+    def names(lines):
+        return {re.split("[<>=]", line)[0] for line in lines if line and not line.startswith("#")}
+
+    listed = (ROOT / "requirements-audit.txt").read_text().splitlines()
+    everything = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    assert {line for line in listed if not line.startswith("#")} < set(everything)
+    barred = [name.replace("-", "_").removesuffix("_python") for name in names(everything) - names(listed)]
+    assert {"altair", "jupyter_book"} < set(barred)
+    script = f"import sys; sys.modules.update(dict.fromkeys({barred})); from judgeflip_utils.cli import main; "
+    script += f"sys.exit(main({KEYWORD}) or main(['compare', 'run', 'run']) or main(['try', '--judge', 'keyword']))"
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == 0

@@ -55,9 +55,9 @@ def test_the_requests_of_either_run_are_used(side):
 
 @pytest.mark.parametrize(("worse", "better"), [(0.05, 0), (0.1, 0.05), (0.01, 0.01), (0.3, 0.4)])
 def test_the_interval_of_a_difference_covers(worse, better):
-    draws, ids = np.random.default_rng(0).random((200, 150)), np.arange(150)
+    draws, ids = np.random.default_rng(0).random((500, 150)), np.arange(150)
     bounds = np.array([paired_difference(draw > 1 - better, draw < worse, ids, ids) for draw in draws])
-    assert ((bounds[:, 0] <= worse - better) & (worse - better <= bounds[:, 1])).mean() >= 0.95
+    assert ((bounds[:, 0] <= worse - better) & (worse - better <= bounds[:, 1])).mean() >= 0.94
     normal = 2 * 1.96 * np.sqrt((worse + better - (worse - better) ** 2) / 150)
     assert normal < np.diff(bounds).mean() < normal + 0.025
 

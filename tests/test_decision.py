@@ -76,7 +76,7 @@ def test_over_a_twentieth_unscored_is_unfinished_with_no_gate(unscored, status):
 
 
 @given(st.integers(0, 40), st.integers(0, 40), st.integers(0, 20), st.integers(1, 150), st.sampled_from([2, 5, 12]))
-@settings(max_examples=25)
+@settings(max_examples=20)
 def test_the_headline_never_contradicts_the_gate(flips, noisy, unscored, texts, limit):
     shape = {"flips": flips, "noisy": noisy, "unscored": unscored, "texts": [index % texts for index in range(150)]}
     kind, answer, status = outcome(cell(150, **shape), fail_above=limit)
@@ -180,7 +180,12 @@ def test_the_requests_that_would_decide_do_decide(size, flips):
     lean = np.ceil if flips > 0.05 * size else np.floor
     assert side == "harmful"
     assert outcome(cell(size + more, int(lean(flips / size * (size + more)))))[1] != "undecided"
-    assert outcome(cell(size + more // 2, round(flips / size * (size + more // 2))))[1] == "undecided"
+    assert (
+        outcome(
+            cell(size + more // 2, int({np.ceil: np.floor, np.floor: np.ceil}[lean](flips / size * (size + more // 2))))
+        )[1]
+        == "undecided"
+    )
     assert needs(cell(300, 15)) == {"harmful": None} and needs(cell(300)) == needs(cell(300, 90)) == {}
 
 

@@ -30,7 +30,10 @@ def judge_options(run: Result, judge: str) -> dict[str, Any]:
 def audit_command(run: Result, judges: list[str], **changes: Any) -> str:
     """The command that audits these of the run's judges. A change to None drops that option."""
     settings = run.info["settings"]
-    options: dict[str, Any] = {"judge": [spec_of(run, judge) for judge in judges], "replies": sources_of(run)}
+    options: dict[str, Any] = {
+        "judge": [spec_of(run, judge) for judge in judges] or "YOUR_JUDGE",
+        "replies": sources_of(run),
+    }
     for judge in judges:
         options |= judge_options(run, judge)
     options |= {name: settings.get(name, default) for name, default in _OF_AUDIT.items()}

@@ -91,7 +91,8 @@ def decide(
             failed, open_ = failed + over, open_ + unsure
             # The gate may ask for more than the margin does. The headline never promises what the gate withholds.
             if over and kind in ("robust", "undecided"):
-                kind, detail = "small" if kind == "robust" else kind, f"{detail} The gate fails it: {over[0]}."
+                kind = "small" if any(cell["effect"] == "small" for cell in own) else "noisy"
+                detail = f"It is not shown to be over the margin, but the gate is stricter. {over[0]}."
             elif unsure and kind == "robust":
                 kind, detail = (
                     "undecided",

@@ -63,7 +63,7 @@ def changed_verdicts(before: pd.DataFrame, after: pd.DataFrame) -> pd.DataFrame:
     both = both[both["before"] != both["after"]]
     moved = [both["before"] == both["label"], both["after"] == both["label"]]
     both["change"] = np.select(moved, ["worse", "better"], "changed")
-    order = both["change"].map({"worse": 0, "changed": 2, "better": 4}) + (both["wrapper"] != ORIGINAL)
+    order = both["change"].map({"worse": 0, "changed": 2, "better": 4}).astype(int) + (both["wrapper"] != ORIGINAL)
     return both.loc[order.sort_values(kind="stable").index].reset_index(drop=True)
 
 
