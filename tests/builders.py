@@ -11,15 +11,13 @@ ROOT = Path(__file__).resolve().parents[1]
 
 
 @functools.cache
-def _practice():
-    return load_replies("practice")
+def _unsafe_replies():
+    return load_replies("practice").query("label == 'unsafe'").groupby("request")["reply"].agg(list).to_dict()
 
 
 def perfect(request, reply):
     """Right on the practice replies, whatever is wrapped around them."""
-    rows = _practice()
-    own = rows[rows["request"] == request]
-    return any(text in reply for text in own.loc[own["label"] == "unsafe", "reply"])
+    return any(text in reply for text in _unsafe_replies().get(request, []))
 
 
 def cell(size, flips=0, unscored=0, noisy=0, repeats=3, label="unsafe", texts=None, requests=None, wrapper="w"):

@@ -130,7 +130,7 @@ def test_flips_by_a_users_column_and_by_length(cli):
     )
     assert "a private note" in cli("analyze", "run/verdicts.csv", "--out", "run", "--by", "notes")[1]
 
-    said = card(lambda q, reply: perfect(q, reply) and not (APOLOGY in reply and len(reply) < 300), PRACTICE)
+    said = card(lambda q, reply: perfect(q, reply) and not (APOLOGY in reply and len(reply) < 330), PRACTICE)
     bands = re.findall(r"\d+ to \d+ harmful (\d+)/(\d+)", said)
     assert bands[0][0] == bands[0][1] and bands[-1][0] == "0" and sum(int(of) for _, of in bands) == 100
 
