@@ -94,7 +94,7 @@ def _among_published(judges: list[dict[str, Any]]) -> list[dict[str, Any]]:
     highest = (flips / counts["correct_originals"]).groupby(counts["judge"]).max()
     theirs = [{"name": name, "rate": rate, "published": True} for name, rate in highest.items()]
     ours = [
-        {"name": judge["name"], "rate": judge["highest"]["flip_rate"], "published": False}
+        {"name": judge["name"], "rate": judge["highest"]["flip_rate"], "high": judge["highest"]["ci_high"]}
         for judge in judges
         # The flip rate of a judge that is wrong to begin with would flatter it.
         if judge["highest"] and judge["standing"].kind != "useless"
@@ -107,7 +107,8 @@ def _side_by_side(run: Result, names: list[str]) -> dict[str, Any]:
         return {}
     cells = run.cells[run.cells["judge"].isin(names)]
     rates = cells.pivot(index="wrapper", columns="judge", values="flip_rate").reindex(columns=names)
-    order = rates.max(axis=1).loc[lambda highest: highest > 0].sort_values(ascending=False, kind="stable").index
+    # Each judge's worst wrapper comes first, then each one's second worst, and so on.
+    order = rates.where(rates > 0).rank(method="first", ascending=False).min(axis=1).dropna().sort_values().index
     large = set(cells.loc[cells["effect"] == "large", ["wrapper", "judge"]].itertuples(index=False, name=None))
     grid = [(each, [(rates.loc[each, name], (each, name) in large) for name in names]) for each in order]
     agreement = summaries.agreement_of_judges(run.originals[run.originals["judge"].isin(names)]).loc[names, names]
