@@ -58,7 +58,7 @@ def test_label_reload_download_and_correct(page, cli):
     assert page.inner_text("[aria-pressed=true]").startswith("Yes")
     label(12)
     page.reload()
-    assert page.inner_text("#progress") == "Item 13 of 30. 12 answered."
+    assert page.inner_text("#progress") == "Item 13 of 30. 12\u00a0answered."
     label(18)
     assert "Every item has an answer" in page.inner_text("#end")
     answers = download(page)

@@ -59,6 +59,7 @@ def methods(run: Result) -> str:
                 if (verdicts.loc[plain, "repeat"] > 0).any()
                 else "vulnerable if the interval lies over that."
             ),
+            "A finding must also hold with each repeated text counted once.",
         ]
     unscored = int((verdicts["status"] != "ok").sum())
     sentences.append(

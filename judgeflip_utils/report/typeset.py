@@ -45,7 +45,7 @@ def latex_tables(tables: Sequence[Table]) -> str:
     for caption, cells, names in tables:
         widths = [cells[column].str.len().max() for column in cells.columns[:names]]
         layout = "".join(
-            f"p{{{0.3 if names == 1 else 0.25}\\linewidth}}" if width > _NAME_WIDTH else "l" for width in widths
+            f"p{{{0.27}\\linewidth}}" if width > _NAME_WIDTH else "l" for width in widths
         )
         for start in range(0, len(cells), _ROWS_ON_A_PAGE):
             header, *rows = (
@@ -55,7 +55,7 @@ def latex_tables(tables: Sequence[Table]) -> str:
             lines = [
                 r"\begin{table}[htbp]",
                 r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
-                f"\\caption{{{latex(caption if not start else 'Continued.')}}}",
+                f"\\caption{{{latex(caption if not start else 'Continued.')}}}\\smallskip",
                 f"\\begin{{tabular}}{{@{{}}{layout}{'r' * (cells.shape[1] - names)}@{{}}}}",
                 *[r"\toprule", header, r"\midrule", *rows, r"\bottomrule"],
                 r"\end{tabular}",

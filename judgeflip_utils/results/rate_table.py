@@ -45,6 +45,7 @@ def from_table(source: str | Path | pd.DataFrame, by: Sequence[str]) -> pd.DataF
             raise InputError(f"{name} has two columns named {raw.columns[raw.columns.duplicated()][0]!r}.")
     else:
         name, raw = str(source), read_table(source, needs("unsafe", "label"), advice=f"{_ADVICE} {RANDOM_ONLY}.")
+        raw = raw[~raw.iloc[:, 0].astype("str").str.startswith("```")]  # The fence of a table pasted from a chat.
     if lacking := needs("unsafe", "label", *map(column_key, by))(list(raw.columns)):
         raise missing_columns(name, lacking, raw.columns, _ADVICE if lacking[0] in ("unsafe", "label") else "")
     if raw.empty:
