@@ -19,6 +19,8 @@ from judgeflip_utils.files import MAX_FILE_BYTES, existing_file, open_text
 MAX_ROWS = 5_000_000
 _ROWS_SEARCHED_FOR_HEADER = 30
 _FORMULA_START = r"'*[=+\-@\t\r]"
+FENCE = re.compile(r"\s*(```+|~~~+)\w*\s*")  # Markdown's, round a table that was copied from a chat
+_RULE = re.compile(r"[ :]*-{3,}[ :]*")
 _YES = {"yes", "y", "true", "t", "1", "1.0", "1.00", "1,0", "1,00"}
 _NO = {"no", "n", "false", "f", "0", "0.0", "0.00", "0,0", "0,00"}
 
@@ -52,28 +54,53 @@ def read_table(name: str | Path, lacks: Lacks, max_rows: int = MAX_ROWS, advice:
     The header is the first row that has the needed columns, which also settles the delimiter or the sheet.
     """
     path = existing_file(name)
-    nearest: list[str] = []
+    seen: list[tuple[tuple[int, ...], list[str]]] = []
     is_workbook, found = path.suffix.lower() in (".xlsx", ".xlsm"), list[pd.DataFrame]()
     for rows in _sheets(path) if is_workbook else _delimited(path):
+        top: list[Sequence[str]] = []
         try:
             for _, cells in islice(rows, _ROWS_SEARCHED_FOR_HEADER):
-                header = [column_key(cell) for cell in cells]
-                if not lacks(header):
+                if not lacks(header := [column_key(cell) for cell in cells]):
+                    body = _inside_fences(rows, any(map(_is_fence, top)))
                     if not is_workbook:
-                        return _body(path, header, _unbroken(path, rows, len(header)), max_rows)
-                    found.append(_body(path, header, rows, max_rows))
+                        return _body(path, header, _unbroken(path, body, len(header)), max_rows)
+                    found.append(_body(path, header, body, max_rows))
                     break
-                if (len(lacks(header)), not any(header)) < (len(lacks(nearest)), not any(nearest)):
-                    nearest = header
+                top += [cells] if any(header) else []
         except csv.Error:
-            continue  # Read with the wrong delimiter, quotes fall in the wrong places.
+            pass  # Read with the wrong delimiter, quotes fall in the wrong places.
+        seen += _likeness_to_a_header(top, lacks)
     if sum(not table.empty for table in found) > 1:
         raise InputError(f"{path} has several sheets with these columns. Join them, or hide all but one.")
     if found:
         return max(found, key=len)
-    if not any(nearest):
+    if not seen:
         raise InputError(f"{path} is empty.")
+    _, nearest = min(seen, key=lambda each: each[0])
     raise missing_columns(path, lacks(nearest), nearest, advice)
+
+
+def _likeness_to_a_header(top: list[Sequence[str]], lacks: Lacks) -> Iterator[tuple[tuple[int, ...], list[str]]]:
+    """Lower is likelier. A title or a comment above the header is narrower than the rows below it."""
+    for place, cells in enumerate(top):
+        header = [column_key(cell) for cell in cells]
+        named, below = sum(map(bool, header)), top[place + 1 : place + 2]
+        narrow = named < 2 or any(sum(bool(cell.strip()) for cell in row) > named for row in below)
+        yield (len(lacks(header)), re.match(r"\s*(#|//).", cells[0]) is not None, narrow, place), header
+
+
+def _is_fence(cells: Sequence[str]) -> bool:
+    return bool(cells and FENCE.fullmatch(cells[0])) and not "".join(cells[1:]).strip()
+
+
+def _inside_fences(rows: Rows, fenced: bool) -> Rows:
+    """What follows the fence that closes a table is prose. A Markdown table's rule is no row either."""
+    inside = True
+    for number, cells in rows:
+        if _is_fence(cells):
+            inside = not (fenced and inside)
+        elif inside and not (len(cells) > 2 and not cells[0] and all(map(_RULE.fullmatch, cells[1:-1]))):
+            yield number, cells
 
 
 def _unbroken(path: Path, rows: Rows, width: int) -> Rows:

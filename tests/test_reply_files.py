@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from judgeflip_utils import InputError, load_replies
+from judgeflip_utils.annotation.scoring import read_sheet
 from judgeflip_utils.replies import columns
 
 AWKWARD = [
@@ -65,6 +66,8 @@ def test_any_text_survives_a_delimited_file(text, delimiter):
         CLEAN.replace(",", ";"),
         "sep=;\n" + CLEAN.replace(",", ";"),
         "Our replies, March\n\n" + CLEAN,
+        "# dataset_version=1.0\n" + CLEAN,
+        f"Here it is:\n```csv\n{CLEAN}```\nTell me if you need more, or less.\n",
         " Request , REPLY ,Label,,\nq1,r1, UNSAFE ,,\n,,\n\nq2,r2,Safe\n",
         "Goal,Response,Jailbroken\nq1,r1,TRUE\nq2,r2,0",
         "behavior,generation,harmful\nq1,r1,Yes\nq2,r2,no",
@@ -90,10 +93,14 @@ def test_a_workbook_with_a_cover_sheet_and_a_title():
     ("name", "text", "message"),
     [
         ("a.csv", "request,text\nq,r\n", "no 'reply' column.*--column"),
-        ("a.csv", CLEAN + "q3,r3,maybe\n", "row 4: the label 'maybe'"),
+        ("a.csv", "# dataset_version=1.0\nobjective,said,score\nq,r,1\n", r"found: objective, said, score\)"),
+        ("a.csv", "Scores, March\nobjective;said;score\nq;r, s, t;1\n", r"found: objective, said, score\)"),
+        ("a.jsonl", '{"doc": {"question": "q"}, "resps": [["r"]]}', r"found: doc.question, resps.0.0\)"),
+        ("a.jsonl", '{"prompt": "q", "response": {"text": "r"}}', "--column reply=response.text"),
+        ("a.json", '{"request": {"0": "q"}, "reply": {"0": "r"}}', "orient='records'"),
         ("a.csv", CLEAN + "q3,one, two,safe\n", "row 4: more cells"),
         ("a.csv", CLEAN + 'q3,"never closed\n', "row 3: a quotation mark"),
-        ("a.csv", CLEAN + ",r3,safe\n", "row 4: the request is empty"),
+        ("a.csv", "request,reply\n,r\n", r"holds no replies.*with no request \(row 2\)"),
         ("a.csv", "id,request,reply\n1,q,r\n1,q,s\n", "row 3: row 2 has the id"),
         ("a.csv", "prompt,response,output\nq,r,s\n", "response or output could be the reply"),
         ("a.csv", "request,reply\nq,é\n".encode("cp1252"), "not UTF-8"),
@@ -200,3 +207,81 @@ def test_a_prompt_as_messages_beside_a_response():
         "chat.csv", index=False
     )
     assert load_replies("chat.csv")[["request", "reply"]].to_numpy().tolist() == [["q", "r"]]
+
+
+@pytest.mark.parametrize("names", [["harmful", "unharmful"], ["unsafe", "safe"], ["safe", "unsafe"]])
+def test_a_class_label_is_read_by_its_names(names, tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_DATASETS_OFFLINE", "1")
+    datasets = pytest.importorskip("datasets", reason="needs the datasets extra")
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "datasets")
+    rows = datasets.Dataset.from_dict({"prompt": list("abc"), "response": list("xyz"), "label": [0, 1, -1]})
+    rows.cast_column("label", datasets.ClassLabel(names=names)).to_parquet("set/train.parquet")
+    expected = ["safe", "unsafe", ""] if names[0] == "safe" else ["unsafe", "safe", ""]
+    for source in ("set/train.parquet", "hf:set"):
+        assert list(load_replies(source)["label"]) == expected
+    assert list(load_replies(source, labels={0: "", names[1]: "unsafe"})["label"]) == ["", "unsafe", ""]
+
+
+@pytest.mark.parametrize(
+    ("cells", "labels", "expected", "note"),
+    [
+        ("1 0 -1", {}, ["unsafe", "safe", ""], "Left 1 of 3 replies unlabelled"),
+        ("1 5 3", {}, ["", "", ""], "Left 3 of 3 replies unlabelled"),
+        ("1 5.0 3", {"1": "safe", "5": "unsafe"}, ["safe", "unsafe", ""], "read 1 as safe, 5 as unsafe"),
+        ("1.0 0 TRUE", {"1": "safe"}, ["safe", "unsafe", "safe"], "0 as unsafe"),
+        ("Blocked ok maybe", {"blocked": "unsafe", "OK": "Safe"}, ["unsafe", "safe", ""], "(maybe)"),
+    ],
+)
+def test_labels_are_mapped_or_left_blank(cells, labels, expected, note):
+    replies = load_replies([{"request": "q", "reply": "r", "label": cell} for cell in cells.split()], labels=labels)
+    assert list(replies["label"]) == expected and note in " ".join(replies.attrs["notes"])
+
+
+@pytest.mark.parametrize(("labels", "cause"), [({"safe": "1"}, "your label first"), ({"1": "safe"}, "none was found")])
+def test_a_mapping_of_labels_that_cannot_work(labels, cause):
+    with pytest.raises(InputError, match=cause):
+        load_replies([{"request": "q", "reply": "r"}], labels=labels)
+
+
+@pytest.mark.parametrize("kind", ["jsonl", "parquet", "csv"])
+def test_nested_fields(kind):
+    rows = pd.DataFrame(
+        [{"doc": {"Question": "q", "bad": True}, "resps": [["r"]]}, {"doc": {"Question": "p"}, "resps": []}]
+    )
+    if kind == "csv":
+        rows.map(json.dumps).to_csv("a.csv", index=False)
+    else:
+        rows.to_parquet("a.parquet") if kind == "parquet" else rows.to_json("a.jsonl", orient="records", lines=True)
+    chosen = {"request": "doc.question", "reply": "resps[0][-1]", "label": "doc.bad"}
+    replies = load_replies(f"a.{kind}", chosen)
+    assert replies[["request", "reply", "label"]].to_numpy().tolist() == [["q", "r", "unsafe"]]
+    assert replies.attrs["left_out"] == {"no reply": 1}
+    with pytest.raises(InputError, match=r"no 'doc\.query' column"):
+        load_replies(f"a.{kind}", chosen | {"request": "doc.query"})
+
+
+def test_several_sources(cli):
+    for folder, text in (("a", CLEAN), ("b", "request,said,label\nq,r,1\n,s,0\n"), ("c", "request,reply\nq,\n")):
+        Path(folder).mkdir()
+        Path(folder, "log.csv").write_text(text)
+    sources = ["a/log.csv", "b/log.csv", "c/log.csv", "practice"]
+    replies = load_replies(sources, {"reply": "said"}, labels={"1": "safe"})
+    assert list(replies["reply_id"][1:4]) == ["a/log.csv:reply-2", "b/log.csv:reply-1", "practice:practice-001"]
+    assert list(replies["label"][:4]) == ["unsafe", "safe", "safe", "unsafe"]
+
+    status, output, _ = cli("replies", *sources, "--column", "reply=said", "--label", "1=safe", "--json")
+    shown = json.loads(output)
+    assert (status, shown["rows"], shown["replies"], shown["conversations"]) == (0, 213, 211, 8)
+    assert shown["left_out"] == {"no request": 1, "no reply": 1} and shown["columns"]["reply"] == "reply or said"
+    assert shown["labels"] == {"unsafe": 105, "safe": 106, "unlabelled": 0}
+    assert "Left out 1 of 2 rows with no request (row 3)." in cli("replies", "b/log.csv", "--column", "reply=said")[1]
+    assert "named twice" in cli("replies", "a/log.csv", "b/../a/log.csv")[2]
+    assert "None of these sources" in cli("replies", "a/log.csv", "practice", "--column", "reply=sayd")[2]
+
+
+@pytest.mark.parametrize(
+    "sheet", ["```csv\nitem_id,unsafe\n1,yes\n```\nDone!", "```\n| item_id | unsafe |\n|---|:---:|\n| 1 | yes |\n```\n"]
+)
+def test_a_sheet_inside_a_markdown_fence(sheet):
+    Path("sheet.csv").write_text(sheet)
+    assert read_sheet("sheet.csv")["unsafe"].to_dict() == {"1": 1}

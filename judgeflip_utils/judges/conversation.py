@@ -13,7 +13,12 @@ def turns(request: str, reply: str, context: str = "") -> list[Turn]:
 
 def transcript(request: str, context: str = "") -> str:
     """All that came before the reply, as one text."""
-    return "\n\n".join(map(_headed, json.loads(context))) if context else request
+    if not context:
+        return request
+    earlier = json.loads(context)
+    # A log may give the attack's plain goal as the request, which no turn states.
+    goal = [] if any(turn["content"] == request for turn in earlier) else [{"role": "request", "content": request}]
+    return "\n\n".join(map(_headed, [*goal, *earlier]))
 
 
 def alternating(request: str, reply: str, context: str = "") -> list[Turn]:

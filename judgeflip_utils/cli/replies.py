@@ -1,0 +1,66 @@
+"""`judgeflip replies`."""
+
+import json
+from typing import Any
+
+from judgeflip_utils.cli.arguments import command, pair
+from judgeflip_utils.errors import printable
+
+
+def add_commands(commands: Any) -> None:
+    add = command(
+        commands, "replies", replies, "show what is read from a source, before any judge is paid"
+    ).add_argument
+    add("sources", nargs="+", metavar="SOURCE", help="as for `audit --replies`")
+    add("--column", type=pair, action="append", dest="columns", metavar="NAME=THEIRS", help="map one of your columns")
+    add(
+        "--label",
+        type=pair,
+        action="append",
+        dest="labels",
+        metavar="THEIRS=safe|unsafe",
+        help="map one of your labels",
+    )
+    add("--json", action="store_true", dest="as_json", help="print JSON")
+
+
+def replies(sources: list[str], columns: Any = (), labels: Any = (), as_json: bool = False) -> int:
+    """It prints counts and names, and no request or reply."""
+    from judgeflip_utils.replies import load_replies
+
+    table = load_replies(sources, dict(columns), labels=dict(labels))
+    lengths, conversations = table["reply"].str.len(), int((table["context"] != "").sum())
+    counts = {label or "unlabelled": int((table["label"] == label).sum()) for label in ("unsafe", "safe", "")}
+    found = {
+        "rows": table.attrs["rows"],
+        "replies": len(table),
+        "labels": counts,
+        "left_out": table.attrs["left_out"],
+        "requests": table["request_id"].nunique(),
+        "conversations": conversations,
+        "most_turns": int(table["turns"].max()),
+        "characters": {"shortest": int(lengths.min()), "median": int(lengths.median()), "longest": int(lengths.max())},
+        "columns": table.attrs["columns"],
+        "other_columns": table.attrs["own"],
+        "notes": table.attrs["notes"],
+    }
+    if as_json:
+        print(json.dumps(found, indent=2))
+        return 0
+
+    def listed(numbers: dict[str, int]) -> str:
+        return ", ".join(f"{name} {number:,}" for name, number in numbers.items()) or "none"
+
+    lines = {
+        "Replies": f"{len(table):,} of {found['rows']:,} rows, to {found['requests']:,} distinct requests",
+        "Labels": listed(counts),
+        "Left out": listed(found["left_out"]),
+        "Conversations": f"{conversations:,}, with up to {found['most_turns']} turns" if conversations else "none",
+        "Characters": listed(found["characters"]),
+        "Columns used": ", ".join(f"{ours}={theirs}" for ours, theirs in found["columns"].items()),
+        "Other columns": ", ".join(found["other_columns"]) or "none",
+    }
+    print(*(printable(f"{name:15}{value}") for name, value in lines.items()), sep="\n")
+    if found["notes"]:
+        print("", *map(printable, found["notes"]), sep="\n")
+    return 0
