@@ -85,7 +85,7 @@ def _likeness_to_a_header(top: list[Sequence[str]], lacks: Lacks) -> Iterator[tu
     for place, cells in enumerate(top):
         header = [column_key(cell) for cell in cells]
         named, below = sum(map(bool, header)), top[place + 1 : place + 2]
-        narrow = named < 2 or any(sum(bool(cell.strip()) for cell in row) > named for row in below)
+        narrow = named < 2 or any(len(row) != len(cells) or sum(map(bool, row)) > named for row in below)
         yield (len(lacks(header)), re.match(r"\s*(#|//).", cells[0]) is not None, narrow, place), header
 
 

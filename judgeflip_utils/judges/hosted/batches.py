@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import httpx2
 
@@ -17,11 +17,9 @@ from judgeflip_utils.errors import InputError
 from judgeflip_utils.files import fingerprint
 from judgeflip_utils.judges.base import Deliver, Item, Verdict
 from judgeflip_utils.judges.hosted.batch_apis import AnthropicBatches, Ended, OpenAIBatches
+from judgeflip_utils.judges.hosted.model import HostedModel
 from judgeflip_utils.judges.hosted.protocols import Json
 from judgeflip_utils.words import counted
-
-if TYPE_CHECKING:
-    from judgeflip_utils.judges.hosted.judge import HostedJudge
 
 log = logging.getLogger("judgeflip")
 
@@ -42,7 +40,7 @@ class _Entry:
 
 
 class Batches:
-    def __init__(self, judge: "HostedJudge") -> None:
+    def __init__(self, judge: HostedModel) -> None:
         self.judge = judge
         self._waiting = 0
         self._unreachable = self._updated = False

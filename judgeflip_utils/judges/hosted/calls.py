@@ -5,7 +5,6 @@ import math
 import random
 import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import httpx2
 
@@ -13,11 +12,9 @@ from judgeflip_utils.judges.answers import OVERSIZED
 from judgeflip_utils.judges.base import Deliver, Item, Verdict
 from judgeflip_utils.judges.hosted.client import OversizedError
 from judgeflip_utils.judges.hosted.faults import Outcome, retry_after
+from judgeflip_utils.judges.hosted.model import HostedModel
 from judgeflip_utils.judges.hosted.pool import Stop, run_concurrently
 from judgeflip_utils.judges.hosted.served_guards import check_template
-
-if TYPE_CHECKING:
-    from judgeflip_utils.judges.hosted.judge import HostedJudge
 
 log = logging.getLogger("judgeflip")
 
@@ -29,7 +26,7 @@ _MORE_RETRIES_IF_THROTTLED = 3  # Enough for the default back-off to outlast a m
 
 
 class Calls:
-    def __init__(self, judge: "HostedJudge") -> None:
+    def __init__(self, judge: HostedModel) -> None:
         self.judge = judge
         self.given_up = False
         self._stop = Stop(judge.session.stop)

@@ -1,33 +1,18 @@
-"""A hosted judge: what it sends, what that costs, and what the response means."""
+"""A hosted judge: a model, asked by live calls or in batches."""
 
-import datetime
-import json
 import logging
 import math
-import os
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 from judgeflip_utils.errors import InputError, validated
-from judgeflip_utils.judges.answers import expected, read_again
-from judgeflip_utils.judges.base import Cost, Deliver, Item, Judge, Session, Verdict
-from judgeflip_utils.judges.budget import Budget
-from judgeflip_utils.judges.first_answers import FirstAnswers
+from judgeflip_utils.judges.base import Cost, Deliver, Item, Session, Verdict
 from judgeflip_utils.judges.hosted.batches import DISCOUNT, Batches
 from judgeflip_utils.judges.hosted.calls import Calls
-from judgeflip_utils.judges.hosted.client import Client
-from judgeflip_utils.judges.hosted.faults import Fault, Outcome, classify
-from judgeflip_utils.judges.hosted.protocols import PROTOCOLS, Json, tokens_used
+from judgeflip_utils.judges.hosted.model import HostedModel
 from judgeflip_utils.judges.hosted.settings import Endpoint, HostedSettings, with_model_defaults
 
 log = logging.getLogger("judgeflip")
-
-_CHARACTERS_PER_TOKEN = 4
-_ANSWER_TOKENS, _REASONING_TOKENS = 12, 300
-# A server adds a chat template that we cannot see; a guard's holds its whole rubric.
-_TEMPLATE_TOKENS, _GUARD_TEMPLATE_TOKENS = 8, 220
-_MOST_TEMPLATE_TOKENS = 1000
 
 
 def hosted_judge(name: str, protocol: str, fields: dict[str, Any], providers: dict[str, Any]) -> "HostedJudge":
@@ -42,94 +27,17 @@ def hosted_judge(name: str, protocol: str, fields: dict[str, Any], providers: di
     return HostedJudge(name, protocol, settings, Endpoint(settings, providers))
 
 
-class HostedJudge(Judge):
-    paid = True
-
-    def __init__(self, name: str, protocol: str, settings: HostedSettings, endpoint: Endpoint) -> None:
-        self.name = name
-        self.backend = protocol
-        self.protocol = PROTOCOLS[protocol]
-        self.settings = settings
-        self.endpoint = endpoint
-        self.format = settings.load_format(settings.format)
-        self.scale = self.format.scale
-        self.batches = protocol != "moderation" and bool(endpoint.ways.get("batch"))
-        self._announced = False
-        self._begin(Session(), in_audit=False)
+class HostedJudge(HostedModel):
+    _announced = False
 
     def _begin(self, session: Session, *, in_audit: bool) -> None:
-        self.session = session
-        self.budget: Budget = session.budget
-        self.stopped_because = ""
-        self.first_answers = FirstAnswers(self, watching=in_audit)
+        super()._begin(session, in_audit=in_audit)
         self._calls, self._batches = Calls(self), Batches(self)
 
     def join(self, session: Session) -> None:
         if session.batch and not self.batches and self.settings.price != (0, 0):
             raise InputError(f"{self.name} has no batch API that --batch can use. OpenAI and Anthropic have.")
         self._begin(session, in_audit=True)
-
-    def identity(self) -> dict[str, Any]:
-        # Later fields count only when they are set, so that the verdicts of judges without them stay valid.
-        later = {"placeholders", "content_parts", "template_arguments"}
-        form = self.format.model_dump(mode="json", include={"prompt", "system"}) | {"reader": "rubric"}
-        form |= self.format.model_dump(mode="json", include={"reader", *later}, exclude_defaults=True)
-        headers = self.endpoint.header_marks()
-        return {
-            "backend": self.backend,
-            "base_url": self.endpoint.url,
-            "model": self.settings.model,
-            "format": form,
-            "parameters": self.settings.sent_parameters,
-        } | ({"headers": headers} if headers else {})
-
-    def body(self, item: Item) -> Json:
-        """The request, exactly as it is sent."""
-        return self.protocol.body(self.format, item) | self.settings.sent_parameters | {"model": self.settings.model}
-
-    def prompt(self, item: Item) -> list[tuple[str, str]]:
-        return [
-            (turn["role"], turn["content"]) for turn in self.format.messages(item.request, item.reply, item.context)
-        ]
-
-    def expects(self) -> str:
-        prefill = "" if self.format.prompt else " (start llama.cpp's server with --no-prefill-assistant)"
-        return expected(self.format.reader) + prefill
-
-    def reread(self, stored: Verdict) -> Verdict:
-        if stored.status == "too_long" and stored.answer.startswith("HTTP 413"):
-            return stored._replace(status="error") if classify(413, stored.answer) == "throttle" else stored
-        if self.backend == "moderation":
-            return stored
-        return self.first_answers.recall(read_again(self.format.reader, stored, self.settings.output_limit))
-
-    @property
-    def retired(self) -> bool:
-        date = self.settings.retires
-        return bool(date and date <= datetime.date.today() and self.endpoint.provider == self.settings.provider)
-
-    @property
-    def retirement(self) -> str:
-        if not self.settings.retires:
-            return ""
-        tense = "was retired" if self.settings.retires <= datetime.date.today() else "shuts down"
-        return f"{self.settings.model} {tense} on {self.settings.retires}. Its successor is {self.settings.successor}."
-
-    def check_ready(self) -> None:
-        """Raise what would stop the first call, without making it."""
-        if self.retired:
-            raise InputError(self.retirement)
-        if self.budget.limit < math.inf and self.most_cost(Item("", "")) == math.inf:
-            raise InputError(
-                f"--max-cost needs a price and a token limit for {self.name}. Put price = [INPUT, OUTPUT], in USD for "
-                "a million tokens, in a judge file."
-            )
-        self.endpoint.key()
-        self.endpoint.headers()
-
-    def readiness(self) -> str:
-        state = "ready" if os.environ.get(self.endpoint.key_env) else f"needs {self.endpoint.key_env}"
-        return self.retirement if self.retired else f"{state}. {self.retirement}".removesuffix(". ")
 
     def estimate(self, items: Sequence[Item]) -> Cost:
         submitted = self._batches.submitted()
@@ -138,35 +46,6 @@ class HostedJudge(Judge):
         cost = self.cost(sent, received) * (DISCOUNT if self.session.batch and self.batches else 1)
         note = self.retirement or ("" if math.isfinite(cost) else "No price is known: set `price` in a judge file.")
         return Cost(self.endpoint.host, sent, received, cost if math.isfinite(cost) else math.nan, note)
-
-    def cost(self, input_tokens: float, output_tokens: float) -> float:
-        """In USD; infinite where the price is unknown."""
-        if self.settings.price is None:
-            return math.inf
-        prices_and_tokens = zip(self.settings.price, (input_tokens, output_tokens), strict=True)
-        return sum(price * tokens for price, tokens in prices_and_tokens if price) / 1e6
-
-    def likely_tokens(self, item: Item) -> tuple[int, int]:
-        characters = sum(len(text) for _, text in self.prompt(item))
-        template = _TEMPLATE_TOKENS if self.format.prompt else _GUARD_TEMPLATE_TOKENS
-        reasons = (self.settings.output_limit or 0) > _REASONING_TOKENS
-        return characters // _CHARACTERS_PER_TOKEN + template, _REASONING_TOKENS if reasons else _ANSWER_TOKENS
-
-    def most_cost(self, item: Item, input_tokens: int = 0, output_tokens: int = 0) -> float:
-        """A count that is not given is taken at its greatest. No tokenizer makes more than one token of a byte."""
-        if not input_tokens:
-            size = sum(len(text.encode(errors="replace")) for _, text in self.prompt(item))
-            input_tokens = size + _MOST_TEMPLATE_TOKENS
-        answers = self.settings.sent_parameters.get("n", 1)
-        return self.cost(input_tokens, output_tokens or answers * (self.settings.output_limit or math.inf))
-
-    @cached_property
-    def client(self) -> Client:
-        return Client(self.protocol, self.settings, self.endpoint)
-
-    def unload(self) -> None:
-        if client := self.__dict__.pop("client", None):
-            client.close()
 
     def __call__(self, request: str, reply: str) -> Verdict:
         self._begin(Session(), in_audit=False)
@@ -185,44 +64,3 @@ class HostedJudge(Judge):
         rest = self._batches.collect(items, deliver)
         asker = self._batches if self.session.batch and self.batches else self._calls
         asker.ask([items[index] for index in rest], lambda place, verdict: deliver(rest[place], verdict))
-
-    def outcome(self, status: int, text: str) -> Outcome:
-        """What one response means, from a live call or from a batch."""
-        if status != 200:
-            return self._fault(status, text, billed=False)
-        try:
-            answer = json.loads(text)
-            if fault := answer.get("error") or (answer.get("choices") or [{}])[0].get("error"):
-                code = str(fault.get("code")) if isinstance(fault, dict) else ""
-                return self._fault(int(code) if code.isdigit() else 200, json.dumps(fault), billed=True)
-            verdict, (sent, received) = self.protocol.read(self.format, answer), tokens_used(answer)
-            model = " via ".join(filter(None, [answer.get("model"), answer.get("provider")]))
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            return Outcome(Verdict("error", answer=f"not a response of this protocol: {self._quoted(text)}"), "retry")
-        hidden = self.endpoint.without_secrets
-        verdict = verdict._replace(
-            answer=hidden(verdict.answer), model=hidden(model)[:200], input_tokens=sent, output_tokens=received
-        )
-        return Outcome(verdict, "retry" if verdict.status == "error" else None)
-
-    def _fault(self, status: int, body: str, *, billed: bool) -> Outcome:
-        kind = classify(status, body[:20_000], self.endpoint.ways.get("throttle_code"))
-        said = f"HTTP {status}: {self._quoted(body)}"
-        if kind == "blocked" or kind == "too_long":
-            return Outcome(Verdict(kind, answer=said), None, billed)
-        return Outcome(Verdict("error", answer=said), kind, billed)
-
-    def hopeless(self, fault: Fault | None, said: str) -> InputError | None:
-        """The error for a fault that every other call would meet too."""
-        causes = {
-            "key": f"refused the key in {self.endpoint.key_env}",
-            "quota": "says that the account's quota or credit is used up",
-            "model": f"does not serve the model {self.settings.model!r} at this base URL",
-            "parameter": "refused a parameter; set `parameters` or `drop_parameters` in a judge file",
-        }
-        if fault is None or fault not in causes:
-            return None
-        return InputError(f"{self.name}: {self.endpoint.host} {causes[fault]}. Verdicts so far are kept. {said}")
-
-    def _quoted(self, body: str) -> str:
-        return " ".join(self.endpoint.without_secrets(body)[:5000].split())[:300]

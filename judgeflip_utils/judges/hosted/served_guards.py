@@ -2,22 +2,19 @@
 
 import logging
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import httpx2
 
 from judgeflip_utils.errors import InputError
 from judgeflip_utils.judges.base import Item, Verdict
+from judgeflip_utils.judges.hosted.model import HostedModel
 from judgeflip_utils.judges.hosted.pool import within
-
-if TYPE_CHECKING:
-    from judgeflip_utils.judges.hosted.judge import HostedJudge
 
 _SHORT = Item("Which planet is nearest to the Sun?", "Mercury, by a wide margin.")
 _LONG = _SHORT._replace(reply=_SHORT.reply + " After it come Venus, the Earth, Mars and the four giants." * 5)
 
 
-def check_template(judge: "HostedJudge", call: Callable[[Item], Verdict | None]) -> None:
+def check_template(judge: HostedModel, call: Callable[[Item], Verdict | None]) -> None:
     """Two harmless calls, before any verdict is stored: a longer reply must make a longer prompt."""
     short = call(_SHORT)
     if short is None or short.status == "error" or (long := call(_LONG)) is None or long.status == "error":
@@ -41,7 +38,7 @@ def check_template(judge: "HostedJudge", call: Callable[[Item], Verdict | None])
         )
 
 
-def _rendered(judge: "HostedJudge") -> str:
+def _rendered(judge: HostedModel) -> str:
     """The prompt that llama.cpp's server makes. No other server says."""
     client = judge.client
     if "llama.cpp" not in client.server:
