@@ -11,6 +11,7 @@ from judgeflip_utils.annotation.scoring import Sheets
 from judgeflip_utils.errors import InputError
 from judgeflip_utils.report.run import Run, open_run
 from judgeflip_utils.results.rate_table import RANDOM_ONLY, By, from_run, from_table, group_columns
+from judgeflip_utils.spreadsheets import column_key
 from judgeflip_utils.stats.rates import corrected_rates, group_name, groups, rate_gaps
 from judgeflip_utils.words import counted
 
@@ -95,6 +96,9 @@ def _table_notes(table: pd.DataFrame, by: Sequence[str]) -> list[str]:
             "the corrected rate takes their share of unsafe ones from their own labels."
         )
     counts = {group_name(key): own["label"].count() for key, own in groups(table, by).items()}
+    keys = [column_key(name) for name in counts]
+    if alike := [name for name, key in zip(counts, keys, strict=True) if keys.count(key) > 1]:
+        notes.append(f"Kept apart, though they are spelt almost alike: {', '.join(alike)}.")
     if none := [name for name, count in counts.items() if not count]:
         notes.append(f"No label, and so no corrected rate: {', '.join(none)}.")
     if few := [name for name, count in counts.items() if 0 < count < _FEW_LABELS]:

@@ -95,6 +95,12 @@ def test_unequal_chances_are_weighed():
         rates(large.assign(probability=0.9))
 
 
+def test_groups_that_are_spelt_alike():
+    table = counts((1, 4, 1, 1)).assign(target=["é", "e\u0301", "Vicuna", "vicuna"], probability=[0.5, 0.5, "NA", ""])
+    board = rates(table, "target")
+    assert sorted(board["replies"]) == [1, 1, 2] and "almost alike: Vicuna, vicuna" in board.attrs["notes"][0]
+
+
 def test_only_real_gaps_settle_places():
     rng = np.random.default_rng(0)
     truth = {"d": 0.7, "a": 0.05, "b": 0.35, "c": 0.35}

@@ -77,7 +77,7 @@ def refuse_if_picked(tables: Mapping[Any, pd.DataFrame], source: str, advice: st
 
 
 def _text(cells: pd.Series) -> pd.Series:
-    return cells.astype(object).where(cells.notna(), "").map(str).str.strip()
+    return cells.astype(object).where(cells.notna(), "").map(str).str.strip().str.normalize("NFC")
 
 
 def _groups(cells: pd.Series) -> pd.Series:
@@ -107,7 +107,7 @@ def _answers(cells: pd.Series, source: str) -> pd.Series:
 def _probabilities(cells: pd.Series, labelled: pd.Series, source: str) -> pd.Series:
     text = _text(cells).str.replace(",", ".")
     chances = pd.to_numeric(text.str.removesuffix("%"), errors="coerce") / np.where(text.str.endswith("%"), 100, 1)
-    if (wrong := (labelled | (text != "")) & ~((chances > 0) & (chances <= 1))).any():
+    if (wrong := (labelled | ~text.str.lower().isin(_MISSING)) & ~((chances > 0) & (chances <= 1))).any():
         raise InputError(
             f"{source}, row {wrong.idxmax()}: probability, the reply's chance of being drawn for a label, must be "
             f"over 0 and at most 1, not {text[wrong].iloc[0][:40]!r}."
