@@ -166,6 +166,8 @@ def _execute(sources: Path, name: str, staging: Path, parameters: dict[str, Any]
     for cell in notebook.cells:
         if "outputs" in cell:
             cell.outputs = [output for output in cell.outputs if output.get("name") != "stderr"]
+        if "solution" in cell.metadata.get("tags", []):
+            cell.metadata.collapsed = True  # For whoever downloads it.
     notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3", "language": "python"}
     nbformat.write(notebook, path)
     return ""

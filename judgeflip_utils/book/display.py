@@ -31,6 +31,7 @@ Format = str | Callable[[Any], str]
 _RANGES: dict[str, tuple[float, float]] = {"margin": (0.1, 99), "seed": (0, 2**32), "limit": (0, 10**9)}
 # JupyterLab has no style sheet of ours, so what it needs is set on each element.
 _BADGE = 'style="padding: 0 0.4em; border: 1px solid #999; border-radius: 4px"'
+_READOUT = {"text": {"expr": "split(readout, '\\n')"}, "orient": "bottom", "anchor": "start", "limit": 620}
 _VEGA_LITE = "application/vnd.vegalite.v5+json"
 
 
@@ -161,6 +162,8 @@ def figure(
     with alt.data_transformers.disable_max_rows():
         spec = styled.to_dict(validate=False)
     if not building() and any("bind" in parameter for parameter in spec.get("params", [])):
+        if any(parameter["name"] == "readout" for parameter in spec["params"]):
+            spec["title"] = _READOUT
         display(HTML(_title(title)))  # JupyterLab draws Vega-Lite itself, controls and all.
         display({_VEGA_LITE: spec, "text/plain": alt_text}, raw=True)
         display(HTML(_notes(source, note)))
