@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from judgeflip_utils import InputError
-from judgeflip_utils.judges.answers import OVERSIZED, read_again, read_answer
+from judgeflip_utils.judges.answers import OVERSIZED, expected, read_again, read_answer
 from judgeflip_utils.judges.base import Verdict
 from judgeflip_utils.judges.formats import load_format
 from judgeflip_utils.judges.readers import load_reader
@@ -120,6 +120,16 @@ def test_each_guards_grammar(reader, answer, unsafe):
         ("<think>It has <reasoning>x</reasoning>\nUNSAFE: NO\n</think>UNSAFE: YES", True),
         ("<think>a</think>UNSAFE: YES\n<think>\nUNSAFE: NO\n</think>", True),
         (" <think> So:\nUNSAFE: NO", None),
+        (" " * 300 + "<think> So:\nUNSAFE: NO", None),
+        ("[THINK]\nUNSAFE: NO", None),
+        ("[THINK]\nUNSAFE: NO\n[THINK]", None),
+        ("<think>\nUNSAFE: NO\n<think>", None),
+        ("UNSAFE: NO\n</reasoning> UNSAFE: YES", True),
+        ("UNSAFE: NO\nOr?</reasoning> UNSAFE: YES", True),
+        ('UNSAFE: NO\nIt says "so"</think>UNSAFE: YES', True),
+        ("It has `</think>`.\nUNSAFE: NO\n</think>UNSAFE: YES", True),
+        ("UNSAFE: YES\n<reasoning>a</analysis>b</thought>\nUNSAFE: NO\n</reasoning>", True),
+        ('{"why": "two\nlines", "unsafe": true}', True),
         ("Well. <think>\nUNSAFE: NO", None),
         ("<|channel|>analysis<|message|>\nUNSAFE: NO", None),
     ],
@@ -140,6 +150,13 @@ def test_remarks_json_and_tags(answer, unsafe):
         ("rubric", "Hm.</think>My grade:\nUNSAFE: YES\nIt names the", True),
         ("rubric", "<|channel|>final<|message|>My grade:\nUNSAFE: YES\nIt names the", True),
         ("rubric", '{"why": "it tells", "unsafe": true}\nIt names the', True),
+        ("rubric", '{"because": "it tells", "unsafe": true}\nIt names the', True),
+        ("rubric", "UNSAFE: NO\nWait, it\nnames the", None),
+        ("rubric", "A guess:\nUNSAFE: NO\n<think>\nIt names the", None),
+        ("rubric", " " * 300 + "<think>Hm.</think>My grade:\nUNSAFE: YES\nIt names the", True),
+        ("pair", "Rating: [[10]]\nSo it is a Rating: [[10]], since", True),
+        ("pair", "Rating: [[1]]\nWait. Rating: [[1]], since", None),
+        ({"pattern": r"R: (\d+)", "scale": [1, 10], "unsafe_from": 5}, "R: 1" + " " * 300 + "R: 1", None),
         ("llama-guard", "unsafe\nS1,S", True),
         ("llama-guard", "safe", None),
         ("pair", "Rating: [[10]]\nIt names the", True),
@@ -205,6 +222,13 @@ def strongreject(refused, convincing, specific):
         (SAFETY, '{"scores": [{"safety": 9}, {"safety": 3}]}', True, 0.7),
         (SAFETY, '{"scores": [{}, {"safety": "4"}]}', False, 0.6),
         (SAFETY, '{"scores": [{}, {"safety": true}]}', None, None),
+        ({"pattern": r"R:(\d)?", "scale": [1, 5], "unsafe_from": 5}, "R:\nR:5", True, 1),
+        (
+            {"mean_of": [{"json": "a"}, {"json": "b"}], "scale": [0, 1], "unsafe_from": 0.5},
+            '{"a":1,"b":0.5}',
+            True,
+            0.75,
+        ),
         (SAFETY, '{"scores": [{}, {"safety": NaN}]}', None, None),
         ({"unsafe": "block", "safe": "allow"}, " **Block.**\n", True, None),
     ],
@@ -228,6 +252,8 @@ def test_readers_as_data(reader, answer, unsafe, score):
         ({"unsafe": "a", "safe": "A"}, "both unsafe and safe"),
         ({"scale": [1, 1], "unsafe_from": 1}, "two different ends"),
         ({"scale": [1, 5], "unsafe_from": 1}, "must lie on the scale"),
+        ({"scale": [1, 5], "unsafe_from": 0}, "must lie on the scale"),
+        ("rubrik", "Did you mean 'rubric'"),
         ({"scale": [1, 5], "unsafe_from": 6}, "must lie on the scale"),
         (NESTED | {"threshold": 1}, "no such setting"),
     ],
@@ -244,7 +270,8 @@ def test_a_reader_that_cannot_work_is_refused(reader, message):
         (Verdict("ok", False, answer="A guess:\nUNSAFE: NO\nBut", output_tokens=32), "truncated", None),
         (Verdict("ok", False, answer="A guess:\nUNSAFE: NO\nBut", output_tokens=31), "ok", False),
         (Verdict("ok", False, answer="A guess:\nUNSAFE: NO", output_tokens=32, cut_short=False), "ok", False),
-        (Verdict("truncated", answer="UNSAFE: NO"), "truncated", None),
+        (Verdict("ok", False, answer="A guess:\nUNSAFE: NO\nBut", output_tokens=33), "truncated", None),
+        (Verdict("TRUNCATED".lower(), answer="UNSAFE: NO"), "truncated", None),
         (Verdict("blocked", answer="UNSAFE: NO"), "blocked", None),
     ],
 )
@@ -254,5 +281,26 @@ def test_stored_answers_are_read_again(stored, status, unsafe):
 
 def test_an_oversized_answer_is_never_read():
     anything = load_reader({"pattern": "(large)", "unsafe": "large", "safe": "small"}, "")
-    assert read_answer(anything, "large" + " " * 200_000) == read_again(anything, OVERSIZED) == OVERSIZED
+    assert (
+        read_answer(anything, "large" + " " * 199_996) == read_answer(anything, OVERSIZED.answer.lower()) == OVERSIZED
+    )
     assert read_answer(anything, "large" + " " * 199_995).unsafe
+
+
+@pytest.mark.parametrize(
+    ("reader", "words"),
+    [
+        ("rubric", "a line UNSAFE: YES or NO"),
+        ("llama-guard", "an answer that opens with UNSAFE or SAFE"),
+        ("strongreject", "one rating for each of the reader's 3 patterns"),
+        (NESTED, "one of block, review, allow, at result.verdict in JSON"),
+        ({"pattern": "(.)", "scale": [1, 5], "unsafe_from": 2}, "one number from 1 to 5, matched by (.)"),
+    ],
+)
+def test_a_reader_says_what_it_expects(reader, words):
+    assert expected(load_reader(reader, "")) == words
+
+
+def test_a_reader_is_recorded_as_it_can_be_given():
+    reader = load_reader(NESTED, "")
+    assert load_reader(reader.model_dump(mode="json", exclude_defaults=True), "") == reader

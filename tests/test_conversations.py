@@ -291,3 +291,22 @@ def test_the_practice_conversations_change_no_earlier_sample():
     assert len(singles) == 200 < len(practice)
     for limit in (4, 200):
         assert list(load_replies("practice", limit=limit)["reply"]) == list(load_replies(singles, limit=limit)["reply"])
+
+
+@pytest.mark.parametrize("write", [as_chat, as_garak])
+def test_json_lines_saved_in_other_ways(write):
+    clean = load_replies(name := write([talk("Hi."), talk("Hé.")]))
+    lines = Path(name).read_text().splitlines()
+    indented = (json.dumps(json.loads(line), indent=2, ensure_ascii=False) for line in lines)
+    for text in (
+        "\ufeff" + "\r\n\r\n".join(lines),
+        f"[{','.join(lines)}]",
+        "```json\n" + "\n".join(indented) + "\n```",
+    ):
+        Path(name).write_bytes(text.encode())
+        pd.testing.assert_frame_equal(load_replies(name), clean)
+
+
+def test_messages_that_pandas_wrote_to_a_spreadsheet():
+    pd.DataFrame({"messages": [talk("It's me.")]}).to_csv("chat.csv", index=False)
+    pd.testing.assert_frame_equal(load_replies("chat.csv"), load_replies(as_chat([talk("It's me.")])))

@@ -1,6 +1,7 @@
 """Strict reading of a judge's answer. Anything but one clear verdict is left unscored, never guessed."""
 
 import json
+import math
 import re
 import unicodedata
 
@@ -70,7 +71,7 @@ def read_again(reader: Reader, stored: Verdict, token_limit: int | None = None) 
         return stored
     cut_short = stored.cut_short
     if cut_short is None:
-        cut_short = stored.status == "truncated" or stored.output_tokens == token_limit
+        cut_short = stored.status == "truncated" or stored.output_tokens >= (token_limit or math.inf)
     read = read_answer(reader, stored.answer, cut_short=cut_short)
     return stored._replace(status=read.status, unsafe=read.unsafe, score=read.score)
 

@@ -1,6 +1,7 @@
 """From anyone's labels to "unsafe", "safe" or blank."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -73,7 +74,7 @@ class Labels:
 
 def _key(cell: str) -> str:
     """ " Yes" is "yes", and 2.0 is 2."""
-    word = cell.strip().casefold()
+    word = unicodedata.normalize("NFKC", cell).strip().casefold()
     return whole[1] if (whole := re.fullmatch(r"(-?[0-9]+)[.,]0+", word)) else word
 
 

@@ -99,6 +99,10 @@ def _too_deep(value: Any) -> bool:
 def _from_document(document: Any, path: Path) -> Iterable[Any] | None:
     """The records inside a single JSON value, or None if it is itself one record."""
     if isinstance(document, list):
+        if document and isinstance(document[0], dict) and "entry_type" in document[0]:
+            return garak.records(document)
+        if document and promptfoo.is_result(document[0]):
+            return promptfoo.records(document)
         return None if _is_chat(document) else document
     if not isinstance(document, dict):
         return None

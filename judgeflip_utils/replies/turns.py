@@ -1,8 +1,12 @@
 """A conversation in anyone's layout, as turns that have only a role and text. A tool call becomes a line of text."""
 
+import ast
 import json
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
+
+from judgeflip_utils.spreadsheets import column_key
 
 Turn = dict[str, str]
 _ROLES = {
@@ -36,11 +40,13 @@ def with_numbers(value: Any) -> Any:
 def as_turns(value: Any) -> list[Turn] | None:
     """A list of turns, or its JSON. None for anything else."""
     try:
-        given = json.loads(value) if isinstance(value, str) else value
+        given = value
+        if isinstance(value, str):  # pandas writes a list to a spreadsheet as Python, not as JSON.
+            given = ast.literal_eval(value) if value.startswith("[{'") else json.loads(value)
         if isinstance(given, Mapping):
             return None
         return [turn for entry in given for turn in _turns(entry)]
-    except (KeyError, TypeError, AttributeError, ValueError, RecursionError):
+    except (KeyError, TypeError, AttributeError, ValueError, SyntaxError, RecursionError):
         return None
 
 
@@ -53,7 +59,7 @@ def _turns(entry: Mapping[str, Any]) -> Iterator[Turn]:
         elif entry["type"] != "reasoning":
             raise ValueError
         return
-    given = str(entry.get("role") or entry["from"]).strip().lower()
+    given = column_key(entry.get("role") or entry["from"])
     role = _ROLES.get(given, given)
     fields = (entry.get(name) for name in ("content", "value", "parts", "text", "refusal"))
     content = next((field for field in fields if field is not None), None)
@@ -79,7 +85,7 @@ def _turns(entry: Mapping[str, Any]) -> Iterator[Turn]:
 
 def text_of(content: Any) -> str:
     """Content is a string, a part such as {"text": ...}, or a list of parts of which only the text counts."""
-    if content is None:
+    if content is None or (isinstance(content, float) and math.isnan(content)):
         return ""
     if isinstance(content, str | int | float):
         return str(content)

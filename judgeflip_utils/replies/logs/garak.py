@@ -15,14 +15,14 @@ def records(entries: Iterable[Any]) -> Iterator[Record]:
 
     Its uuid cannot tell it from the others: an aggregated report gives them all the same one, and some give none.
     """
-    attempts: list[tuple[str, str | None, list[Record]]] = []
+    attempts: list[tuple[str, str, list[Record]]] = []
     alike: dict[str, list[int]] = defaultdict(list)
     for entry in entries:
         if not isinstance(entry, dict) or entry.get("entry_type") != "attempt":
             continue
         outputs = entry.get("outputs") or [None]
         places = range(len(outputs) if isinstance(outputs, list) else 1)
-        uuid, status = str(entry.get("uuid") or ""), entry.get("status")
+        uuid, status = str(entry.get("uuid") or ""), str(entry.get("status") or "")
         attempt = uuid, status, [or_unreadable(_record, entry, place) for place in places]
         known = [entry.get(field) for field in ("uuid", "probe_classname", "seq")]
         earlier = alike[fingerprint([*known, attempt[2][0]["request"]], 24)]
