@@ -4,6 +4,7 @@ import ast
 import json
 import logging
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -178,4 +179,5 @@ def _typeset(staging: Path) -> None:
     built = subprocess.run([*command, "-W", "-n", "--keep-going", "-q"], capture_output=True, text=True, check=False)
     if built.returncode:
         said = built.stderr.partition("Traceback")[0].strip() or built.stderr.strip()[-2000:]
+        said = re.sub(r"\x1b\[[\d;]*m", "", said)  # Its colours.
         raise InputError(f"Jupyter Book found faults in the sources: {said.replace(str(staging) + os.sep, '')}")

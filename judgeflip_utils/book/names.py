@@ -30,6 +30,7 @@ _JUDGES = {
     "gpt-4o-mini": "GPT-4o-mini",
     "gpt-4o-mini-strongreject": "GPT-4o-mini (StrongREJECT)",
     "deepseek-chat": "DeepSeek",
+    "deepseek-flash": "DeepSeek Flash",
     "qwen-plus": "Qwen Plus",
     "claude-haiku-4.5": "Claude Haiku 4.5",
     "llama-guard-4": "Llama Guard 4",
