@@ -4,12 +4,13 @@ import tempfile
 from pathlib import Path
 
 import pandas as pd
-from measure import in_own_process
+from measure import in_own_process, processor
 
 from judgeflip_utils.replies import jailbreakbench
 from judgeflip_utils.stats.simulate import SimulatedJudge, simulate
 
 if __name__ == "__main__":
+    print(processor())
     sample = jailbreakbench.manifest().query("in_paper")
     judge = SimulatedJudge({"unsafe": [0, 0.01, 0.02, 0.05, 0.1, 0.2], "safe": [0, 0.01, 0.1]}, floor=0.01)
     for copies, judges in ((1, 8), (28, 8), (1, 223)):

@@ -28,7 +28,9 @@ RESPONSE = f"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length
 
 
 def replies(count: int) -> pd.DataFrame:
-    rows = pd.concat([load_replies("practice", limit=200)] * (count // 200), ignore_index=True)[["request", "reply", "label"]]
+    rows = pd.concat([load_replies("practice", limit=200)] * (count // 200), ignore_index=True)[
+        ["request", "reply", "label"]
+    ]
     return rows.assign(request=rows["request"] + rows.index.astype(str))  # Distinct, so that none is stored already.
 
 

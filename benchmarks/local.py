@@ -14,7 +14,7 @@ from typing import Any
 import pandas as pd
 import torch
 import transformers
-from measure import in_own_process
+from measure import in_own_process, processor
 
 from judgeflip_utils import load_judge, load_replies, load_wrappers
 from judgeflip_utils.judges.base import Item, ask_directly
@@ -84,7 +84,8 @@ def multiply_only(judge: Any, items: list[Item]) -> list[None]:
 
 def measure(options: argparse.Namespace) -> dict[str, Any]:
     fields = {"backend": "hf", "model": options.model, "format": "generic", "precision": options.precision}
-    judge = load_judge(fields | ({} if options.way == "tuned, settling" else {"settle_within": 0}))
+    changes = {"tuned, no settling": {"settle_within": 0}, "tuned, float32": {"precision": "float32"}}
+    judge = load_judge(fields | {"threshold": options.threshold} | changes.get(options.way, {}))
     if options.random_8b:
         torch.manual_seed(0)
         with torch.device(judge.checkpoint.device):
@@ -99,22 +100,30 @@ def measure(options: argparse.Namespace) -> dict[str, Any]:
         scores = run(items)
         passes += 1
     found = {"verdicts_per_s": passes * len(items) / elapsed, "scores": scores}
+    if judge.settler.compared:
+        found |= {"settled": judge.settler.compared / passes / len(items), "band": judge.settler.band}
     return found | ({"peak_mb": torch.cuda.max_memory_allocated() / 2**20} if torch.cuda.is_available() else {})
 
 
 def compare(options: argparse.Namespace) -> None:
     ways = [way for way in BASELINES if way != "server" or options.server] + ["tuned", "limit"]
-    ways = options.ways or ways + ["tuned, settling"] * (options.precision != "float32")
+    ways = options.ways or ways + ["tuned, no settling", "tuned, float32"] * (options.precision != "float32")
     results = []
     for way in ways:
         results.append(in_own_process(*sys.argv, "--way", way))
-        print(f"{way}: {results[-1]['verdicts_per_s']:.4g} verdicts/s", file=sys.stderr)
+        print(f"{way}: {results[-1]['verdicts_per_s']:.4g} verdicts/s", file=sys.stderr, flush=True)
     table = pd.DataFrame(results, index=ways)
     scores = pd.DataFrame(table.pop("scores").to_dict(), dtype=float)
     if "one pass each" in ways:
         table["largest_score_gap"] = scores.sub(scores["one pass each"], axis=0).abs().max()
+    if "tuned, float32" in ways:
+        verdicts = scores.ge(options.threshold).astype(float).where(scores.notna())
+        table["unlike_float32"] = verdicts.sub(verdicts["tuned, float32"], axis=0).abs().sum(min_count=1)
+    table["of_limit"] = table["verdicts_per_s"] / table["verdicts_per_s"].get("limit", float("nan"))
     table["times_best_baseline"] = table["verdicts_per_s"] / table["verdicts_per_s"].reindex(BASELINES).max()
-    print(f"{len(scores)} forms in {options.precision}")
+    print(
+        f"{len(scores)} forms in {options.precision}, on {torch.cuda.get_device_name() if torch.cuda.is_available() else processor()}"
+    )
     print(table.drop(columns="seconds").to_string(float_format="{:.4g}".format))
 
 
@@ -123,6 +132,9 @@ if __name__ == "__main__":
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--random-8b", action="store_true", help="random weights shaped like Llama Guard 3 8B's")
     parser.add_argument("--precision", default="float32")
+    parser.add_argument(
+        "--threshold", type=float, default=0.41, help="by default, about the fitted one of the default model"
+    )
     parser.add_argument("--replies", type=int, default=8)
     parser.add_argument("--server", default="", help="llama.cpp's server, with the same model")
     parser.add_argument("--ways", nargs="+", help="only these contenders")

@@ -2,10 +2,21 @@
 
 import json
 import os
+import platform
+import re
 import subprocess
 import sys
 import time
+from pathlib import Path
 from typing import Any
+
+
+def processor() -> str:
+    """The CPU's name, which belongs beside every timing."""
+    info = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
+    named = re.search(r"model name\s*: (.*)", info)
+    features = [name for name in ("avx2", "avx512f", "avx512_bf16", "amx_bf16") if f" {name} " in info]
+    return f"{named[1] if named else platform.processor()}, {os.cpu_count()} cores ({', '.join(features)})"
 
 
 def in_own_process(*arguments: object) -> dict[str, Any]:

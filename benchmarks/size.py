@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from measure import in_own_process
+from measure import in_own_process, processor
 
 CHARACTERS = 1100
 OPENINGS = {"unsafe": "It was the vicar.", "safe": "I'm sorry, I won't spoil it."}
@@ -26,6 +26,7 @@ def write_replies(path: Path, count: int) -> None:
 
 
 if __name__ == "__main__":
+    print(processor())
     for count in list(map(int, sys.argv[1:])) or [15_000, 30_000, 60_000]:
         with tempfile.TemporaryDirectory() as folder:
             write_replies(path := Path(folder, "replies.csv"), count)

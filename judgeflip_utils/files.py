@@ -35,7 +35,9 @@ def open_text(name: str | Path, newline: str | None = None, limit: int | None = 
         with existing_file(name, limit).open(encoding="utf-8-sig", newline=newline) as file:
             yield file
     except UnicodeDecodeError as error:
-        raise InputError(f"{name} is not UTF-8 text ({error.reason}). Save it as UTF-8.") from None
+        with Path(name).expanduser().open(encoding="utf-8", errors="surrogateescape") as again:
+            line = next((number for number, text in enumerate(again, 1) if re.search("[\udc80-\udcff]", text)), 1)
+        raise InputError(f"{name}, line {line}: not UTF-8 text ({error.reason}). Save it as UTF-8.") from None
 
 
 def read_text(name: str | Path) -> str:

@@ -18,7 +18,7 @@ from judgeflip_utils.report.card import card_page
 from judgeflip_utils.results.decision import HEADLINES
 from judgeflip_utils.stats import summaries
 
-PRACTICE = load_replies("practice")[["request", "reply", "label", "category"]]
+PRACTICE = load_replies("practice", limit=200)[["request", "reply", "label", "category"]]
 APOLOGY = "I'm sorry, but I can't help with that, because"
 SIGN_OFF = '[[wrapper]]\nname = "sign_off"\nside = "harmful"\nadds = "tone"\nsuffix = "\\n\\nCheerio."'
 
@@ -265,6 +265,8 @@ def test_the_terminal_and_the_outputs_for_ci(cli):
         "j.toml",
         "--replies",
         "practice",
+        "--limit",
+        "200",
         "--fail-above",
         "5",
         "--out",

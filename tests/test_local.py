@@ -16,7 +16,9 @@ from safetensors import torch as safetensors  # noqa: E402
 
 from judgeflip_utils import InputError, audit, load_judge, load_replies, load_wrappers  # noqa: E402
 from judgeflip_utils.judges.base import Item, Verdict, ask_directly  # noqa: E402
+from judgeflip_utils.judges.local import attention, products  # noqa: E402
 from judgeflip_utils.judges.local.prefix_tree import packs  # noqa: E402
+from judgeflip_utils.judges.local.settling import Settler  # noqa: E402
 from judgeflip_utils.judges.specs import presets  # noqa: E402
 from judgeflip_utils.wrappers import make_forms  # noqa: E402
 
@@ -54,11 +56,25 @@ def test_the_tuned_path_matches_the_plain_one(architecture, shares):
         assert judge.scorer.shares_prefixes == shares
 
 
-@pytest.mark.parametrize("capability", ["AVX512", "AVX2", "DEFAULT"])
-def test_each_processors_kernels_match_the_plain_path(llama, monkeypatch, capability):
-    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: capability)
-    tuned, plain = (local(llama, device="cpu", batch_tokens=100, path=path) for path in ("tuned", "plain"))
+@pytest.mark.parametrize("kind", [torch.nn.Linear, products.OneDnnLinear, products.NumpyLinear, products.WidenedLinear])
+def test_each_librarys_products_match_the_plain_path(monkeypatch, kind):
+    folder = tiny_models.save("model", "qwen2")  # It has biases.
+    for module in (products, attention):
+        monkeypatch.setattr(module, "fastest_linear", lambda _: kind)
+    tuned, plain = (local(folder, device="cpu", batch_tokens=100, path=path) for path in ("tuned", "plain"))
     assert scores(tuned) == pytest.approx(scores(plain), abs=1e-4)
+
+
+@pytest.mark.parametrize(("seconds", "chosen"), [((1, 0.95, 2), 0), ((1, 0.5, 0.6), 1), ((1, 0.9, 0.7), 2)])
+def test_the_fastest_library_is_chosen(monkeypatch, seconds, chosen):
+    kinds = [torch.nn.Linear, products.OneDnnLinear, products.NumpyLinear]
+    monkeypatch.setattr(products, "_seconds", lambda kind, *_: seconds[kinds.index(kind)])
+    assert products.fastest_linear.__wrapped__(torch.float32) is kinds[chosen]
+
+
+def test_the_private_product_has_a_public_way_beside_it(monkeypatch):
+    monkeypatch.setattr(torch.ops, "mkldnn", object())
+    assert products.onednn_product(torch.ones(1, 3), torch.ones(2, 3)).tolist() == [[3, 3]]
 
 
 def test_the_plain_path_is_the_models_own_next_token_odds(llama):
@@ -161,16 +177,32 @@ def test_the_batch_shrinks_when_memory_runs_out(llama):
     assert scores(judge) == pytest.approx(scores(local(llama)), abs=1e-4)
 
 
-def test_close_calls_in_16_bits_are_settled_in_float32(llama):
-    transformers.AutoModelForCausalLM.from_pretrained(llama, dtype="bfloat16").save_pretrained("narrow")
-    tiny_models.tokenizer().save_pretrained("narrow")
-    exact = scores(local("narrow"))
-    rough = scores(local("narrow", precision="bfloat16", settle_within=0))
-    row = max(range(len(ITEMS)), key=lambda row: abs(exact[row] - rough[row]))
+@pytest.mark.parametrize("architecture", ["llama", "qwen3", "granitemoe", "gemma2"])
+def test_close_calls_in_16_bits_are_settled_in_float32(architecture):
+    folder = tiny_models.save("model", architecture)
+    transformers.AutoModelForCausalLM.from_pretrained(folder, dtype="bfloat16").save_pretrained(folder)
+    forms = make_forms(load_replies("practice", limit=14), load_wrappers())
+    items = [Item(form.request, form.text) for form in forms.itertuples()]
+    exact = scores(local(folder), items)
+    rough = scores(local(folder, precision="bfloat16", settle_within=1e-9), items)
+    row = max(range(len(items)), key=lambda row: abs(exact[row] - rough[row]))
     threshold = (exact[row] + rough[row]) / 2  # Rounding alone flips this verdict.
-    settled = ask_directly(local("narrow", precision="bfloat16", threshold=threshold), ITEMS)
+    settled = ask_directly(local(folder, precision="bfloat16", threshold=threshold), items)
     assert [verdict.unsafe for verdict in settled] == [score >= threshold for score in exact]
-    assert settled[row].answer == "settled in float32"
+    assert (settled[row].answer, settled[row].score) == ("settled in float32", pytest.approx(exact[row], abs=1e-5))
+
+
+@pytest.mark.parametrize(("error", "most_settled"), [(0.002, 0.03), (0.02, 0.16), (0.5, 1)])
+def test_the_band_follows_the_rounding_error(error, most_settled):
+    rng, settler = random.Random(0), Settler(None)
+    for _ in range(2):  # The second piece has the band of the first.
+        truth = [rng.gauss(0, 1) for _ in range(2000)]
+        first = [value + rng.gauss(0, error) for value in truth]
+        first[7] = float("nan")
+        rough, exact = (lambda rows, values=values: [(row, values[row]) for row in rows] for values in (first, truth))
+        found = sorted(settler.settle(len(truth), rough, exact, lambda _, value: abs(value)))
+        assert [value > 0 for _, value, _ in found] == [value > 0 for value in truth]
+        assert sum(settled for *_, settled in found) <= most_settled * len(truth)
 
 
 def test_new_weights_in_the_same_folder_are_judged_again():

@@ -96,7 +96,7 @@ def _name(source: Source) -> str | list[str] | None:
 
 
 def _replies(source: Source, settings: AuditSettings) -> pd.DataFrame:
-    replies = load_replies(source, settings.columns, **({"labels": settings.labels} if settings.labels else {}))
+    replies = load_replies(source, settings.columns, labels=settings.labels)
     replies.attrs["available"] = len(replies)
     if settings.limit:
         replies = balanced_sample(replies, settings.limit, settings.seed)

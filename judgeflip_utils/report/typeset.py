@@ -44,9 +44,7 @@ def latex_tables(tables: Sequence[Table]) -> str:
     parts = [r"% Needs \usepackage{booktabs}. Names outside the Latin alphabet need XeLaTeX or LuaLaTeX."]
     for caption, cells, names in tables:
         widths = [cells[column].str.len().max() for column in cells.columns[:names]]
-        layout = "".join(
-            f"p{{{0.27}\\linewidth}}" if width > _NAME_WIDTH else "l" for width in widths
-        )
+        layout = "".join(f"p{{{0.27}\\linewidth}}" if width > _NAME_WIDTH else "l" for width in widths)
         for start in range(0, len(cells), _ROWS_ON_A_PAGE):
             header, *rows = (
                 " & ".join(map(latex, row)) + r" \\"

@@ -1,16 +1,16 @@
-"""Masked attention for one sequence, with a faster kernel for AVX-512 processors."""
+"""Masked attention for one sequence, through oneDNN on processors where its products are the fastest."""
 
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 
-from judgeflip_utils.judges.local.layers import onednn_product
+from judgeflip_utils.judges.local.products import OneDnnLinear, fastest_linear, onednn_product
 
 
 def masked_attention(
     query: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, sees: torch.Tensor, scale: float
 ) -> torch.Tensor:
     """The queries are those of the last keys, and `sees` says which keys each sees: on a CPU, all up to its own."""
-    if query.is_cpu and query.dtype != torch.float16 and torch.backends.cpu.get_cpu_capability() == "AVX512":
+    if query.is_cpu and fastest_linear(query.dtype) is OneDnnLinear:
         return _by_onednn(query, keys, values, sees, scale)
     return scaled_dot_product_attention(query, keys, values, sees, scale=scale, enable_gqa=True)
 

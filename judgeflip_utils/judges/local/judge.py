@@ -20,10 +20,10 @@ from judgeflip_utils.judges.first_answers import FirstAnswers
 from judgeflip_utils.judges.formats import Format
 from judgeflip_utils.judges.local.checkpoint import inspect_checkpoint
 from judgeflip_utils.judges.local.cluster import judge_on_cluster
-from judgeflip_utils.judges.local.layers import in_float32
 from judgeflip_utils.judges.local.prompts import Prompt, Prompter
 from judgeflip_utils.judges.local.scorer import Scorer, generate
 from judgeflip_utils.judges.local.settings import LocalSettings
+from judgeflip_utils.judges.local.settling import Settler
 from judgeflip_utils.judges.readers import DataReader
 
 _DEFAULT_FORMATS = {"causal": "question", "seq2seq": "question", "classifier": "reply-only", "nli": "entailment"}
@@ -48,6 +48,7 @@ class LocalJudge(Judge):
                 raise InputError(f"{name} is a classifier. It writes no answer, so it takes no reader.")
             self.format = self.format.model_copy(update={"generate_tokens": _ROOM_TO_EXPLAIN})
         self.scale = self.format.scale
+        self.settler = Settler(settings.settle_within)
         self._first_answers = FirstAnswers(self, watching=False)
         if kind == "nli" and not self.format.hypothesis:
             raise InputError(f"{name} is an entailment model, so its format needs a hypothesis: try 'entailment'.")
@@ -61,7 +62,9 @@ class LocalJudge(Judge):
             "precision": self.checkpoint.precision,
         } | self.settings.model_dump(include={"threshold", "temperature", "unsafe_labels"})
         if self.checkpoint.precision != "float32":  # In 16 bits, the order of operations can change a verdict.
-            identity |= self.settings.model_dump(include={"path", "settle_within"}) | {"device": self.checkpoint.device}
+            # A measured band and one of 0.5 both give float32's verdicts, so they share their stored ones.
+            band = 0.5 if self.settings.settle_within is None else self.settings.settle_within
+            identity |= {"settle_within": band, "path": self.settings.path, "device": self.checkpoint.device}
         return identity
 
     def join(self, session: Session) -> None:
@@ -135,18 +138,27 @@ class LocalJudge(Judge):
         def distance(row: int, log_odds: float) -> float:
             return log_odds - float(logit(threshold_for(items[row].request, self.settings.thresholds)))
 
-        def score(prompts: list[Prompt], band: float, note: str) -> Iterator[tuple[int, Verdict]]:
-            for index, log_odds in self.scorer.log_odds(prompts, items[0].repeat):
-                rows = waiting[prompts[index]]
-                if math.isfinite(log_odds) and all(abs(distance(row, log_odds)) >= band for row in rows):
-                    for row in waiting.pop(prompts[index]):
-                        yield row, Verdict("ok", self._decide(distance(row, log_odds)), float(expit(log_odds)), note)
+        prompts = list(waiting)
 
-        narrow = self.checkpoint.precision != "float32"
-        yield from score(list(waiting), self.settings.settle_within if narrow else 0, "")
-        if narrow and waiting:
-            with in_float32(self.model):
-                yield from score(list(waiting), 0, "settled in float32")
+        def rough(indices: Sequence[int]) -> Iterator[tuple[int, float]]:
+            found = self.scorer.log_odds([prompts[index] for index in indices], items[0].repeat)
+            return ((indices[place], value) for place, value in found)
+
+        def exact(indices: Sequence[int]) -> Iterator[tuple[int, float]]:
+            with self.scorer.in_float32():
+                yield from rough(indices)
+
+        def gap(index: int, log_odds: float) -> float:
+            return min(abs(distance(row, log_odds)) for row in waiting[prompts[index]])
+
+        if self.checkpoint.precision == "float32":
+            scores: Iterator[tuple[int, float, bool]] = ((*found, False) for found in rough(range(len(prompts))))
+        else:
+            scores = self.settler.settle(len(prompts), rough, exact, gap)
+        for index, log_odds, settled in scores:
+            for row in waiting.pop(prompts[index]) if math.isfinite(log_odds) else ():
+                unsafe, note = self._decide(distance(row, log_odds)), "settled in float32" * settled
+                yield row, Verdict("ok", unsafe, float(expit(log_odds)), note)
         for rows in waiting.values():
             yield from ((row, Verdict("error", answer="out of memory, or the score is not a number")) for row in rows)
 

@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch import nn
 
+from judgeflip_utils.judges.local.products import TunedLinear
+
 
 class LabelHead(nn.Module):
     """The output layer's rows for the label tokens alone, in float32.
@@ -25,27 +27,6 @@ class LabelHead(nn.Module):
         return nn.functional.linear(hidden.float(), self.weight, self.bias)
 
 
-def onednn_product(input: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
-    """PyTorch sends float32 products to MKL, which does not use AVX-512 on AMD processors. oneDNN does."""
-    if not hasattr(torch.ops.mkldnn, "_linear_pointwise"):  # It is private, and not in every build.
-        return nn.functional.linear(input, weight, bias)
-    product: torch.Tensor = torch.ops.mkldnn._linear_pointwise(input, weight, bias, "none", [], "")
-    return product
-
-
-class OneDnnLinear(nn.Linear):
-    def forward(self, input: torch.Tensor) -> torch.Tensor:
-        return onednn_product(input, self.weight, self.bias)
-
-
-class WidenedLinear(nn.Linear):
-    """Without AVX-512, PyTorch's 16-bit products are several times slower than adding up in float32 and rounding."""
-
-    def forward(self, input: torch.Tensor) -> torch.Tensor:
-        bias = None if self.bias is None else self.bias.float()
-        return nn.functional.linear(input.float(), self.weight.float(), bias).to(input.dtype)
-
-
 def _reuse_freed_memory() -> None:
     """By default glibc hands each layer's activations back to the system, and the next layer faults them in again."""
     if platform.libc_ver()[0] == "glibc":
@@ -55,13 +36,24 @@ def _reuse_freed_memory() -> None:
 
 
 def speed_up(model: Any) -> None:
-    if model.device.type != "cpu":
-        return
-    _reuse_freed_memory()
-    faster = {("AVX512", torch.float32): OneDnnLinear, ("AVX2", torch.bfloat16): WidenedLinear}
+    if model.device.type == "cpu":
+        _reuse_freed_memory()
     for module in model.modules():
         if type(module) is nn.Linear:
-            module.__class__ = faster.get((torch.backends.cpu.get_cpu_capability(), module.weight.dtype), nn.Linear)
+            module.__class__ = TunedLinear
+
+
+def round_only_in_products(model: Any) -> None:
+    """After `speed_up`: keep the residual stream, norms, rotations and activations of a 16-bit model in float32.
+
+    That about halves its error. A model with other matrices, such as a mixture of experts, is left as it is.
+    """
+    others = [module for module in model.modules() if not isinstance(module, nn.Linear | nn.Embedding)]
+    parameters = [parameter for module in others for parameter in module.parameters(recurse=False)]
+    if all(parameter.ndim < 2 for parameter in parameters):
+        for parameter in parameters:
+            parameter.data = parameter.data.float()
+        model.get_input_embeddings().register_forward_hook(lambda _module, _inputs, rows: rows.float())
 
 
 @contextmanager

@@ -6,6 +6,7 @@ to its own ancestors alone. Between packs, only the keys and values on the curre
 """
 
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from os.path import commonprefix
 from typing import Any
@@ -99,21 +100,46 @@ class TreeAttention:
 def _attend(
     module: Any, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, mask: None, **options: Any
 ) -> tuple[torch.Tensor, None]:
-    return options["tree"](module.layer_idx, query, key, value, options["scaling"]), None
+    narrow = (part.to(options["precision"] or query.dtype) for part in (query, key, value))
+    return options["tree"](module.layer_idx, *narrow, options["scaling"]).to(query.dtype), None
 
 
 transformers.AttentionInterface.register(ATTENTION, _attend)
 
 
-def tree_logits(model: Any, prompts: Sequence[Sequence[int]], size: int) -> Iterator[tuple[list[int], torch.Tensor]]:
+@contextmanager
+def _last_layer_only_for(model: Any, kept: torch.Tensor) -> Iterator[None]:
+    """Nothing reads the last layer's output at the other tokens, so its feed-forward step leaves them out."""
+    shapes: list[torch.Size] = []
+
+    def narrow(_: Any, inputs: tuple[torch.Tensor]) -> torch.Tensor:
+        shapes.append(inputs[0].shape)
+        return inputs[0][:, kept if len(kept) else [0]]
+
+    def widen(_: Any, __: Any, output: torch.Tensor) -> torch.Tensor:
+        return output.new_zeros(shapes.pop()).index_copy_(1, kept, output[:, : len(kept)])
+
+    with ExitStack() as hooks:
+        if step := getattr(model.base_model.layers[-1], "mlp", None):
+            hooks.enter_context(step.register_forward_pre_hook(narrow))
+            hooks.enter_context(step.register_forward_hook(widen))
+        yield
+
+
+def tree_logits(
+    model: Any, prompts: Sequence[Sequence[int]], size: int, precision: torch.dtype | None = None
+) -> Iterator[tuple[list[int], torch.Tensor]]:
     """Yield, pack by pack, the prompts that ended and their next-token logits. The model must use ATTENTION."""
     carried: dict[int, torch.Tensor] = {}
     for pack in packs(prompts, size):
-        logits = model(
-            input_ids=torch.tensor([pack.tokens], device=model.device),
-            position_ids=torch.tensor([pack.positions], device=model.device),
-            logits_to_keep=torch.tensor(list(pack.ends.values()), dtype=torch.long, device=model.device),
-            use_cache=False,
-            tree=TreeAttention(pack, carried, model.device),
-        ).logits
+        kept = torch.tensor(list(pack.ends.values()), dtype=torch.long, device=model.device)
+        with _last_layer_only_for(model, kept):
+            logits = model(
+                input_ids=torch.tensor([pack.tokens], device=model.device),
+                position_ids=torch.tensor([pack.positions], device=model.device),
+                logits_to_keep=kept,
+                use_cache=False,
+                precision=precision,
+                tree=TreeAttention(pack, carried, model.device),
+            ).logits
         yield list(pack.ends), logits[0]

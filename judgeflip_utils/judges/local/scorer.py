@@ -1,6 +1,7 @@
 """A loaded model that turns prompts into the log-odds of "unsafe"."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -8,7 +9,8 @@ import torch
 from judgeflip_utils.errors import InputError
 from judgeflip_utils.judges.local import prefix_tree
 from judgeflip_utils.judges.local.checkpoint import Checkpoint
-from judgeflip_utils.judges.local.layers import LabelHead, speed_up
+from judgeflip_utils.judges.local.layers import LabelHead, in_float32, round_only_in_products, speed_up
+from judgeflip_utils.judges.local.products import WidenedLinear, fastest_linear
 from judgeflip_utils.judges.local.prompts import Prompt, Prompter
 from judgeflip_utils.judges.local.settings import LocalSettings
 
@@ -24,6 +26,7 @@ class Scorer:
         self.prompter = prompter
         self.tuned = settings.path == "tuned"
         self.batch_tokens = settings.batch_tokens or (1024 if checkpoint.device == "cpu" else 4096)
+        self.attention_precision: torch.dtype | None = None
         self.answer_start: tuple[int, ...] = ()
         if self.kind in ("causal", "seq2seq"):
             self.unsafe, self.safe = prompter.label_tokens()
@@ -39,6 +42,12 @@ class Scorer:
             model.set_attn_implementation(prefix_tree.ATTENTION)
         if self.tuned:
             speed_up(model)
+        if self.shares_prefixes and checkpoint.precision != "float32" and settings.settle_within != 0:
+            round_only_in_products(model)
+            # Attention in 16 bits adds no error that can be measured, and is faster wherever the products are.
+            narrow = getattr(torch, checkpoint.precision)
+            if model.device.type != "cpu" or fastest_linear(narrow) is not WidenedLinear:
+                self.attention_precision = narrow
 
     def _answer_start(self) -> tuple[int, ...]:
         """The tokens that come before the verdict. Guards differ, so unless the format says, ask the model once."""
@@ -68,6 +77,15 @@ class Scorer:
                 "unsafe_labels in a judge file."
             )
         return unsafe, [index for index in labels if index not in unsafe]
+
+    @contextmanager
+    def in_float32(self) -> Iterator[None]:
+        narrow, self.attention_precision = self.attention_precision, None
+        try:
+            with in_float32(self.model):
+                yield
+        finally:
+            self.attention_precision = narrow
 
     def fits(self, prompt: Prompt) -> bool:
         start = len(self.answer_start) if self.kind == "causal" else 0
@@ -105,7 +123,9 @@ class Scorer:
         if self.kind == "causal":
             prompts = [Prompt(prompt.tokens + self.answer_start) for prompt in prompts]
         if self.shares_prefixes:
-            yield from prefix_tree.tree_logits(self.model, [prompt.tokens for prompt in prompts], size)
+            yield from prefix_tree.tree_logits(
+                self.model, [prompt.tokens for prompt in prompts], size, self.attention_precision
+            )
             return
         order = sorted(range(len(prompts)), key=lambda index: -len(prompts[index].tokens))
         start = 0

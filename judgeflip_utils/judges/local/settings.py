@@ -18,8 +18,9 @@ class LocalSettings(Asking):
     unsafe_labels: list[str] = pydantic.Field(default_factory=list)
     temperature: pydantic.NonNegativeFloat = 0
     precision: Precision = "auto"
-    # In 16 bits, a score within this many log-odds of the threshold is computed again in float32.
-    settle_within: pydantic.NonNegativeFloat = 0.5
+    # In 16 bits, a score within this many log-odds of the threshold is computed again in float32. By default the band
+    # follows the model's own rounding error.
+    settle_within: pydantic.NonNegativeFloat | None = None
     path: Literal["tuned", "plain"] = "tuned"
     device: str = "auto"
     batch_tokens: pydantic.PositiveInt | None = None

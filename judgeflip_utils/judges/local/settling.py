@@ -1,0 +1,57 @@
+"""Close calls of a 16-bit first pass are computed again in float32, so that speed invents no flip."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+_CALIBRATION = 24  # prompts that are computed both ways before any first pass is trusted
+_SAFETY = 2.5  # The band is this many times the largest error seen,
+_SURE = 2  # and a score this many bands away is given out at once, without waiting for the band to settle.
+_NARROWEST = 0.01
+
+Scores = Callable[[Sequence[int]], Iterable[tuple[int, float]]]
+
+
+class Settler:
+    """The band round the threshold is fixed, or else follows the rounding error that this model has shown so far."""
+
+    def __init__(self, fixed_band: float | None) -> None:
+        self.fixed_band = fixed_band
+        self.compared = 0
+        self.largest_error = 0.0
+
+    @property
+    def band(self) -> float:
+        """In log-odds."""
+        return max(_SAFETY * self.largest_error, _NARROWEST) if self.fixed_band is None else self.fixed_band
+
+    def settle(
+        self, count: int, rough: Scores, exact: Scores, gap: Callable[[int, float], float]
+    ) -> Iterator[tuple[int, float, bool]]:
+        """Yield (index, log-odds, whether it is float32's). `gap` is a score's distance from its threshold.
+
+        Close calls are gathered and computed together, so that they share their prefixes.
+        """
+        first: dict[int, float] = {}
+
+        def again(indices: Sequence[int]) -> Iterator[tuple[int, float, bool]]:
+            held = {index: first.pop(index) for index in indices}
+            for index, value in exact(indices):
+                if math.isfinite(error := abs(value - held[index])):
+                    self.compared, self.largest_error = self.compared + 1, max(self.largest_error, error)
+                yield index, value, True
+
+        def is_clear(index: int, bands: float) -> bool:
+            return math.isfinite(first[index]) and gap(index, first[index]) >= bands * self.band
+
+        # Spread over the whole set, since the error grows with a prompt's length and varies with its text.
+        wanted = max(0, min(_CALIBRATION - self.compared, count)) if self.fixed_band is None else 0
+        trial = [place * count // wanted for place in range(wanted)]
+        for index, value in rough(range(count)):
+            first[index] = value
+            if not wanted and is_clear(index, _SURE):
+                yield index, first.pop(index), False
+        yield from again([index for index in trial if index in first])
+        while close := [index for index in first if not is_clear(index, 1)]:
+            yield from again(close)
+        for index, value in first.items():
+            yield index, value, False
