@@ -78,7 +78,7 @@ def test_a_kill_at_any_write_neither_loses_nor_repeats_a_verdict(server, protoco
     items = [Item("q", "first"), Item("q", "second"), Item("q", "first", repeat=1)]
     judge = load_judge(spec(server, protocol))
     expected = [verdict.unsafe for verdict in ask_directly(judge, items)]
-    for moment in range(1, 14):
+    for moment in range(1, 13):
         fuse = [moment]
         ledger, store = Mortal(fuse), Mortal(fuse)
         server.calls.clear()
@@ -92,7 +92,7 @@ def test_a_kill_at_any_write_neither_loses_nor_repeats_a_verdict(server, protoco
             if run or moment % 2:  # The rerun may find the batch still running, or ended.
                 server.end_batches()
         assert [store[item].unsafe for item in items] == expected and len(server.calls) == 3, moment
-        assert fuse[0] <= 0 or moment > 12
+        assert fuse[0] <= 0
 
 
 @both
@@ -108,6 +108,13 @@ def test_a_lost_connection_submits_nothing_twice(server, protocol, step):
     server.end_batches()
     assert set(batch(server, protocol).verdicts["status"]) == {"ok"}
     assert submitted(server) == [CALLS, CALLS]
+
+
+@pytest.mark.parametrize("state", ["validating", "finalizing", "cancelling"])
+def test_a_batch_between_states_is_waited_for(server, state):
+    batch(server, "openai")
+    server.batches["batch_0"]["state"] = state
+    assert batch(server, "openai").exit_status == 3 and submitted(server) == [CALLS]
 
 
 @both

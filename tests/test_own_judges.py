@@ -187,7 +187,7 @@ def test_a_rating_is_never_taken_for_a_probability():
 
 
 def test_what_a_function_returned_is_shown_if_it_cannot_be_read(caplog):
-    run = audit(lambda request, reply: {"action": "block"}, "practice", limit=10)
+    run = audit(lambda request, reply: {"action": "block"}, "practice", limit=2, repeats=1)
     assert run.exit_status == 3 and '{"action": "block"}' in caplog.text
     reader = {"json": "action", "unsafe": "block", "safe": "allow"}
     assert load_judge({"extends": lambda request, reply: {"action": "block"}, "reader": reader})("q", "r").unsafe

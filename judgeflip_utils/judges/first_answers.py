@@ -19,7 +19,7 @@ class FirstAnswers:
 
     def __init__(self, judge: Judge, watching: bool) -> None:
         self.judge = judge
-        self.watching = watching
+        self.watching = self._owes_an_example = watching
         self._unreadable = 0
         self._lock = threading.Lock()
 
@@ -36,6 +36,10 @@ class FirstAnswers:
     def note(self, item: Item, verdict: Verdict) -> bool:
         """True, once, when it is time to stop."""
         with self._lock:
+            if self._owes_an_example and verdict.status == "unparseable":
+                self._owes_an_example = False
+                said = verdict.answer[:200]
+                log.warning(f"{self.judge.name}: could not read the answer {said!r}. Expected {self.judge.expects()}.")
             self.watching = self.watching and verdict.status != "ok"
             self._unreadable += verdict.status in ("unparseable", "truncated")
             if not self.watching or self._unreadable < PATIENCE:

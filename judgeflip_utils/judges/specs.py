@@ -66,7 +66,8 @@ def load_judges(specs: list[Spec], options: dict[str, Any], rubric_format: str =
     """`rubric_format` stands in for the generic rubric, for replies that need their own."""
     loader = _Loader({key: value for key, value in options.items() if value is not None}, rubric_format)
     judges = [loader.load(spec, Path(), 0) for spec in specs]
-    loader.keep_own_prompts()
+    if sum(len(judge.leaves()) for judge in judges) > 1:
+        loader.keep_own_prompts()
     for option in loader.options:
         if not loader.backends & set(OPTION_BACKENDS[option]):
             reach = ", ".join(OPTION_BACKENDS[option])
@@ -137,7 +138,7 @@ class _Loader:
 
     def keep_own_prompts(self) -> None:
         """Among several judges, --rubric and --format leave a guard's format alone, and never make two judges one."""
-        if len(self._asked) < 2:
+        if not self._asked:
             return
         flag = next(f"--{option}" for option in _PROMPT_OPTIONS if option in self.options)
         identities = [asked.judge.identity() for asked in self._asked]
@@ -152,7 +153,7 @@ class _Loader:
                 asked.judge.format = own
                 kept.append(asked.judge.name)
         if len(kept) == len(self._asked):
-            raise InputError(f"{flag} would change nothing: each of these judges has a format of its own.")
+            raise InputError(f"{flag} would change nothing: each judge that takes it has a format of its own.")
         if kept:
             logging.getLogger("judgeflip").warning(f"{flag} does not replace the own format of {', '.join(kept)}.")
 

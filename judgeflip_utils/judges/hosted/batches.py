@@ -120,6 +120,8 @@ class Batches:
     def _update(self) -> None:
         """Ask after each open batch, once in a run."""
         self._updated = True
+        for entry in [entry for entry in self._entries if entry.results is not None and self.judge.session.fresh]:
+            self._forget(entry)  # Its answers had come before --fresh was asked for.
         for entry in [entry for entry in self._entries if entry.results is None]:
             with self._contact():
                 if ended := self._poll(entry):
@@ -153,7 +155,7 @@ class Batches:
         return None if running else Ended([])  # It never arrived.
 
     def _keep(self, entry: _Entry, ended: Ended) -> None:
-        judge, entry.results = self.judge, {}
+        judge, results = self.judge, {}
         hopeless = None
         for result in ended.results:
             verdict, fault, billed = judge.outcome(result.status, result.body)
@@ -164,10 +166,10 @@ class Batches:
                 continue
             cost = judge.cost(verdict.input_tokens, verdict.output_tokens) * DISCOUNT
             cost = cost if verdict.input_tokens and verdict.output_tokens else entry.most_costs[key]
-            entry.results[key] = [list(verdict), cost if billed and math.isfinite(cost) else 0]
-        if entry.id and (missed := len(entry.most_costs) - len(entry.results)):
+            results[key] = [list(verdict), cost if billed and math.isfinite(cost) else 0]
+        if entry.id and (missed := len(entry.most_costs) - len(results)):
             log.warning(f"{judge.name}: the batch {entry.id} ended without {counted(missed, 'answer')}.")
-        entry.most_costs = {key: entry.most_costs[key] for key in entry.results}
+        entry.results, entry.most_costs = results, {key: entry.most_costs[key] for key in results}
         self._save(entry)
         if ended.rejection:
             said = judge.endpoint.without_secrets(ended.rejection)[:300]

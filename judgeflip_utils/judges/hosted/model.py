@@ -60,7 +60,9 @@ class HostedModel(Judge):
 
     def body(self, item: Item) -> Json:
         """The request, exactly as it is sent."""
-        return self.protocol.body(self.format, item) | self.settings.sent_parameters | {"model": self.settings.model}
+        own = self.settings.sent_parameters
+        body = own | {"model": self.settings.model} | self.protocol.body(self.format, item)
+        return body | {name: own[name] for name in ["chat_template_kwargs"] if name in own}
 
     def prompt(self, item: Item) -> list[tuple[str, str]]:
         return [
