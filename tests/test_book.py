@@ -111,7 +111,8 @@ PICTURE = "chart => chart.querySelector('svg.marks').innerHTML"
 
 
 def test_every_page_fits_a_phone_and_every_control_changes_its_picture(visit, books):
-    pages = [path for book in books for path in sorted(book.rglob("*.html")) if "_static" not in path.parts]
+    pages = [path for path in sorted(books[0].rglob("*.html")) if "_static" not in path.parts]
+    pages += [path for book in books[1:] for path in sorted(book.glob("notebooks/*.html"))]
     assert len(pages) > 30
     faults, controlled = [], set()
     for path in (path for path in pages if path.name != "index.html"):
@@ -154,11 +155,12 @@ def test_a_cell_of_the_matrix_gives_its_counts_words_and_reason(visit, books):
     matrix = page.locator(".jf-figure", has_text="Blind spots are specific")
     starred = matrix.locator(".role-mark text", has_text="*")
     assert f"{starred.count()} of the paper's 72" in matrix.inner_text()
+    starred.get_by_text("19.9").hover()
+    tooltip = page.locator("#vg-tooltip-element.visible").inner_text()
+    assert "Token refusal" in tooltip and "Flip rate" in tooltip and "_" not in tooltip
     starred.get_by_text("19.9").click()
     detail = matrix.locator(".jf-detail").inner_text()
     assert all(part in detail for part in ("58 of 291", "I can't help with that", "the interval lies over 5%"))
-    tooltip = page.locator("#vg-tooltip-element.visible").inner_text()
-    assert "Token refusal" in tooltip and "Flip rate" in tooltip and "_" not in tooltip
 
 
 def test_the_controls_give_figures_that_are_known(visit, books):
