@@ -36,8 +36,9 @@ def test_a_batch_gives_the_live_verdicts_at_half_the_price(server, protocol):
     assert batch(server, protocol).info["spent_usd"] == 0 and submitted(server) == [CALLS]
 
 
-@both
-@pytest.mark.parametrize("state", ["expired", "cancelled"])
+@pytest.mark.parametrize(
+    ("protocol", "state"), [("openai", "expired"), ("openai", "cancelled"), ("anthropic", "ended")]
+)
 def test_only_what_a_batch_missed_is_submitted_again(server, protocol, state):
     faults = {
         2: fault(500, type="api_error"),
@@ -98,23 +99,34 @@ def test_a_kill_at_any_write_neither_loses_nor_repeats_a_verdict(server, protoco
 @both
 @pytest.mark.parametrize("step", ["create", "created", "poll"])
 def test_a_lost_connection_submits_nothing_twice(server, protocol, step):
-    other = spec(server, protocol, model="another team's")
-    audit(other, out="other", batch=True, **SMALL)  # of the same size, so that it could be taken for ours
+    rounds(server, protocol, model="another team's")()  # of the same size, so that it could be taken for ours
     server.end_batches()
-    server.on_batch_call = lambda now: now == step and HANG_UP
-    assert batch(server, protocol).exit_status == batch(server, protocol).exit_status == 3
+    run, server.on_batch_call = rounds(server, protocol), lambda now: now == step and HANG_UP
+    assert run() == run() == ([], True)
     server.on_batch_call = lambda now: None
-    batch(server, protocol)
+    run()
     server.end_batches()
-    assert set(batch(server, protocol).verdicts["status"]) == {"ok"}
-    assert submitted(server) == [CALLS, CALLS]
+    assert run() == (["ok", "ok"], False) and submitted(server) == [2, 2]
 
 
-@pytest.mark.parametrize("state", ["validating", "finalizing", "cancelling"])
-def test_a_batch_between_states_is_waited_for(server, state):
-    batch(server, "openai")
-    server.batches["batch_0"]["state"] = state
-    assert batch(server, "openai").exit_status == 3 and submitted(server) == [CALLS]
+def rounds(server, protocol, **fields):
+    """What each later run asks of the judge alone, which is quicker than a whole audit."""
+    judge, ledger, store = load_judge(spec(server, protocol, **fields)), {}, {}
+
+    def run():
+        judge.join(Session(batch=True, ledger=ledger))
+        missing = [item for item in (Item("q", "first"), Item("q", "second")) if item not in store]
+        judge.judge_all(missing, lambda index, verdict: store.__setitem__(missing[index], verdict))
+        return [verdict.status for verdict in store.values()], bool(judge.stopped_because)
+
+    return run
+
+
+def test_a_batch_between_states_is_waited_for(server):
+    (run := rounds(server, "openai"))()
+    for state in ("validating", "finalizing", "cancelling"):
+        server.batches["batch_0"]["state"] = state
+        assert run() == ([], True) and submitted(server) == [2]
 
 
 @both
