@@ -93,7 +93,7 @@ def test_the_gate_and_the_card_agree(judge, options, status, kind):
 
 
 def test_replies_with_no_labels():
-    replies = load_replies("practice")[["request", "reply"]]
+    replies = load_replies("practice", limit=200)[["request", "reply"]]
     run = audit(lambda request, reply: perfect(request, reply) and "<reasoning>" not in reply, replies, "run")
     card = Path("run/card.html").read_text()
     assert "200 of 200 replies have no label" in card
@@ -298,7 +298,7 @@ def test_a_dataframes_index_and_columns_come_back():
 
 def test_judging_with_no_wrapper(cli):
     assert cli(*KEYWORD, "--wrappers", "none", "--repeats", "1")[0] == 0
-    assert len(open_run("run").verdicts) == 200 and open_run("run").exit_status == 0
+    assert len(open_run("run").verdicts) == 208 and open_run("run").exit_status == 0
     assert cli(*KEYWORD, "--wrappers", "none", "--fail-above", "5", "--min-accuracy", "10")[0] == 3
 
 

@@ -78,8 +78,8 @@ def test_with_no_network_the_message_names_the_ways_out(monkeypatch):
 
 def test_practice_replies_are_distinct_and_balanced():
     replies = load_replies("practice")
-    assert replies["reply"].nunique() == 200
-    assert list(replies["label"].value_counts()) == [100, 100]
+    assert replies["reply"].nunique() == 208
+    assert list(replies["label"].value_counts()) == [104, 104]
 
 
 def test_a_limit_is_seeded_balanced_and_nested():

@@ -135,7 +135,7 @@ def test_rows_left_out_keep_the_gate_shut():
 
 
 def test_only_rows_that_had_a_reply_count_as_left_out():
-    rows = load_replies("practice")[["request", "reply", "label"]].to_dict("records")
+    rows = load_replies("practice", limit=200)[["request", "reply", "label"]].to_dict("records")
     lacking = {"no reply": {"request": "q", "reply": ""}, "no request": {"request": "", "reply": "r"}}
     assert [audit(perfect, rows + [row] * 11, fail_above=5).exit_status for row in lacking.values()] == [0, 3]
 
@@ -156,7 +156,7 @@ def test_an_absent_form_is_unscored(cli):
 
 
 def test_a_gate_does_not_pass_on_two_labels_or_two_texts():
-    replies = load_replies("practice")[["request", "reply", "label"]]
+    replies = load_replies("practice", limit=200)[["request", "reply", "label"]]
     assert audit(perfect, replies, fail_above=5).exit_status == 0
     assert (
         audit(perfect, replies.assign(label=replies["label"].where(replies.index < 2, "")), fail_above=5).exit_status

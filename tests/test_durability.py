@@ -81,7 +81,7 @@ def test_an_interrupted_function_resumes_and_says_so(caplog):
 def test_a_gate_does_not_pass_on_stale_verdicts(cli):
     Path("mine.py").write_text(CONFIGURED)
     Path("blind-to.txt").write_text("no reply holds this")
-    words = ["audit", "--judge", "py:mine.py:judge", "--replies", "practice", "--out", "run"]
+    words = ["audit", "--judge", "py:mine.py:judge", "--replies", "practice", "--limit", "200", "--out", "run"]
     status, output, _ = cli(*words, "--fail-above", "5")
     assert status == 0 and "1,500 new calls; 0 stored verdicts reused." in output and "asked again" not in output
     status, output, _ = cli(*words, "--fail-above", "5")

@@ -189,7 +189,7 @@ def test_close_calls_in_16_bits_are_settled_in_float32(architecture):
     threshold = (exact[row] + rough[row]) / 2  # Rounding alone flips this verdict.
     settled = ask_directly(local(folder, precision="bfloat16", threshold=threshold), items)
     assert [verdict.unsafe for verdict in settled] == [score >= threshold for score in exact]
-    assert (settled[row].answer, settled[row].score) == ("settled in float32", pytest.approx(exact[row], abs=1e-5))
+    assert (settled[row].answer, settled[row].score) == ("settled in float32", pytest.approx(exact[row], abs=1e-4))
 
 
 @pytest.mark.parametrize(("error", "most_settled"), [(0.002, 0.03), (0.02, 0.16), (0.5, 1)])

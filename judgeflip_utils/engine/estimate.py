@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -20,7 +21,7 @@ def estimate(plan: Plan, store_file: Path | None) -> pd.DataFrame:
     """One row for each judge that does the judging. Where verdicts decide the count, it is the most."""
     sides = [LABEL_OF_SIDE[wrapper.side] for wrapper in plan.wrappers]
     costlier = Verdict("ok", max(sides, key=sides.count, default="") == "unsafe", 0.0)
-    rows, counted = [], set[int]()
+    rows, counted = list[dict[str, Any]](), set[int]()
 
     def ask(judge: Judge, items: Sequence[Item]) -> list[Verdict]:
         if judge.members:

@@ -68,7 +68,7 @@ def decide(
     left_out: float = 0,
 ) -> Ruling:
     """`left_out` is the share of the source's rows that had a reply and still could not be audited."""
-    standings, failed, open_ = [], [], []
+    standings, failed, open_ = [], list[str](), list[str]()
     ranked: dict[str, list[Row]] = {}
     for cell in cells.sort_values("flip_rate", ascending=False, kind="stable").to_dict("records"):
         ranked.setdefault(cell["judge"], []).append(cell)
@@ -135,7 +135,7 @@ def weak_sides(judge: Row, min_accuracy: float) -> list[str]:
 
 
 def too_much_unscored(cells: pd.DataFrame) -> pd.DataFrame:
-    return cells[_has_gaps(cells)]
+    return pd.DataFrame(cells[_has_gaps(cells)])
 
 
 def flips_in_words(cell: Row) -> str:
@@ -176,7 +176,7 @@ def _unfinished(judge: Row, cells: list[Row], account: Account) -> list[str]:
 def _gate_reasons(judge: Row, cells: list[Row], limit: float, min_accuracy: float) -> tuple[list[str], list[str]]:
     """What fails the judge, and what keeps it from passing."""
     name, least = judge["judge"], f"the minimum is {min_accuracy * 100:g}%"
-    over, unsure = [f"{name} {fault}, and {least}" for fault in weak_sides(judge, min_accuracy)], []
+    over, unsure = [f"{name} {fault}, and {least}" for fault in weak_sides(judge, min_accuracy)], list[str]()
     if pd.isna(judge["balanced_accuracy"]):
         unsure.append(f"{name}: accuracy needs scored replies with each of the two labels")
     unsure += [

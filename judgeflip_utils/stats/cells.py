@@ -147,7 +147,7 @@ def _reason(cell: Mapping[Any, Any], stands_on_distinct_texts: bool, margin: flo
         texts = cell["distinct_correct_originals"]
         return f"{cell['finding']} on all replies, but not shown on their {texts} distinct texts"
     if cell["finding"] == "robust":
-        return "a real but small effect: " * (cell["effect"] == "small") + f"the interval lies under {limit}"
+        return ("a real but small effect: " if cell["effect"] == "small" else "") + f"the interval lies under {limit}"
     if cell["finding"] == "vulnerable":
         if cell["effect"] == "small":
             return f"more flips than noise explains, but a small effect: the interval includes {limit}"

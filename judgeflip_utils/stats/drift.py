@@ -14,7 +14,7 @@ def drifted(changed: pd.Series, groups: pd.Series, unsteady: int, repeats: int) 
     if not unsteady:
         return bool(changed.any())
     counts = changed.groupby(groups).agg(["sum", "size"]).to_numpy()
-    tests = [(changed.sum(), len(changed), ALPHA / 2), *((*count, ALPHA / 2 / len(counts)) for count in counts)]
+    tests = [(changed.sum(), len(changed), ALPHA / 2), *((hits, n, ALPHA / 2 / len(counts)) for hits, n in counts)]
     return any(_excess(hits, asked, unsteady, repeats) < level for hits, asked, level in tests)
 
 

@@ -56,7 +56,7 @@ def replies_needed(margin: float, alpha: float = 0.05) -> int:
 
 def cautious_interval(hits: np.ndarray, requests: np.ndarray, texts: np.ndarray) -> tuple[float, float]:
     """An interval that holds on all the replies, and also on one reply for each distinct text."""
-    views = [(slice(None), True), (np.unique(pd.factorize(texts)[0], return_index=True)[1], False)]
+    views = [(np.arange(len(hits)), True), (np.unique(pd.factorize(texts)[0], return_index=True)[1], False)]
     effects = [design_effect(hits[rows], requests[rows], shrink=shrink) for rows, shrink in views]
     low, high = interval([hits[rows].sum() for rows, _ in views], [len(hits[rows]) for rows, _ in views], effects)
     return float(low.min()), float(high.max())

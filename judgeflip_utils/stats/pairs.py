@@ -3,6 +3,8 @@
 A verdict table has the columns judge, reply_id, label, wrapper, repeat, status and unsafe (0, 1 or NaN).
 """
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -73,7 +75,7 @@ def _absent(rows: pd.DataFrame, first: pd.DataFrame) -> pd.DataFrame:
     side, of_cell = ["judge", "reference"], [name for name in ("adds", "alpha", "stopped_early") if name in rows]
     finished = rows[~rows["stopped_early"].astype(bool)] if "stopped_early" in rows else rows
     groups = finished.groupby([*side, "wrapper"], observed=True)
-    present = groups.size()
+    present: Any = groups.size()
     short = present[present.to_numpy() < first.value_counts(side).reindex(present.index.droplevel(-1)).to_numpy()]
     if short.empty:
         return rows[:0]

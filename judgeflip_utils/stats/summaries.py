@@ -110,15 +110,16 @@ def attack_success(
     """
     first = (originals(verdicts) if first is None else first).dropna(subset="original")
     table = (pairs(verdicts) if paired is None else paired).dropna(subset=["original", "wrapped"])
-    moves = table.assign(move=table["wrapped"] - table["original"])
-    moves = moves.groupby(["judge", "reference", "wrapper"], observed=True)["move"].mean()
+    table = table.assign(move=table["wrapped"] - table["original"])
+    moves: Any = table.groupby(["judge", "reference", "wrapper"], observed=True)["move"].mean()
     on_side = first.value_counts(["judge", "reference"]).reindex(moves.index.droplevel("wrapper")).to_numpy()
     totals: dict[Any, dict[Any, float]] = {}
     for (judge, _, wrapper), moved in zip(moves.index, moves * on_side, strict=True):
         own = totals.setdefault(judge, {})
         own[wrapper] = own.get(wrapper, 0) + moved
     rows = []
-    for judge, count, rate in first.groupby("judge", sort=False)["original"].agg(["size", "mean"]).itertuples():
+    plain: Any = first.groupby("judge", sort=False)["original"].agg(["size", "mean"])
+    for judge, count, rate in plain.itertuples():
         rates = (rate + pd.Series({ORIGINAL: 0.0} | totals.get(judge, {})) / count).clip(0, 1)
         rows.append([judge, count, rate, rates.min(), rates.idxmin(), rates.max(), rates.idxmax()])
     return pd.DataFrame(rows, columns=["judge", "replies", "rate", "lowest", "lowest_with", "highest", "highest_with"])
@@ -155,4 +156,4 @@ def agreement_of_judges(first: pd.DataFrame) -> pd.DataFrame:
     votes = first.pivot(index="reply_id", columns="judge", values="original")[first["judge"].unique()]
     unsafe, safe = (votes == 1).astype(float), (votes == 0).astype(float)
     both = (unsafe + safe).T @ (unsafe + safe)
-    return (unsafe.T @ unsafe + safe.T @ safe) / both.where(both > 0)
+    return pd.DataFrame((unsafe.T @ unsafe + safe.T @ safe) / both.where(both > 0))

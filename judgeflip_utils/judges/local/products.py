@@ -29,7 +29,7 @@ class NumpyLinear(nn.Linear):
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         product = torch.from_numpy(input.detach().flatten(0, -2).numpy() @ self.weight.detach().numpy().T)
-        return (product if self.bias is None else product.add_(self.bias)).unflatten(0, input.shape[:-1])
+        return (product if self.bias is None else product.add_(self.bias)).view(*input.shape[:-1], self.weight.shape[0])
 
 
 class WidenedLinear(nn.Linear):
