@@ -60,7 +60,10 @@ def _lesson(guide: str) -> Any:
         return None
     handout = "# The lesson\n" + re.sub(r"^>.*\n", "", steps[1], flags=re.MULTILINE).replace("\n### ", "\n## ")
     parts = re.split(r"^```python\n(.*?)^```$", handout, flags=re.MULTILINE | re.DOTALL)
-    makers = (new_markdown_cell, new_code_cell)
-    cells = [makers[place % 2](part.strip()) for place, part in enumerate(parts) if part.strip()]
+    cells = [
+        new_code_cell(part.strip()) if place % 2 else new_markdown_cell(part.strip())
+        for place, part in enumerate(parts)
+        if part.strip()
+    ]
     kernel = {"display_name": "Python 3", "language": "python", "name": "python3"}
     return new_notebook(cells=cells, metadata={"kernelspec": kernel, "language_info": {"name": "python"}})
