@@ -1,6 +1,6 @@
 import sys
 
-from judgeflip_utils.cli import main
+from judgeflip_utils.cli import script
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(script())

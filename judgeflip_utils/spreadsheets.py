@@ -97,7 +97,10 @@ def _inside_fences(rows: Rows, fenced: bool) -> Rows:
     """What follows the fence that closes a table is prose. A Markdown table's rule is no row either."""
     inside = True
     for number, cells in rows:
-        if _is_fence(cells):
+        if len(cells) > 1 and cells[0] and cells[1]:  # Most rows, so they are spared the other tests.
+            if inside:
+                yield number, cells
+        elif _is_fence(cells):
             inside = not (fenced and inside)
         elif inside and not (len(cells) > 2 and not cells[0] and all(map(_RULE.fullmatch, cells[1:-1]))):
             yield number, cells

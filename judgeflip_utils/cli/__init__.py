@@ -1,9 +1,9 @@
 """The `judgeflip` command. Exit status: 0 done, 1 the gate failed, 2 bad input or set-up, 3 undecided."""
 
 import argparse
+import gc
 import importlib
 import logging
-import pkgutil
 import sys
 import traceback
 from collections.abc import Sequence
@@ -13,6 +13,7 @@ from judgeflip_utils.cli.arguments import Parser
 from judgeflip_utils.errors import InputError, Terminated, printable
 
 INTERRUPTED, TERMINATED = 130, 143
+_COMMANDS = ("audit", "try_judge", "replies", "compare", "rates", "annotate", "retune", "judges", "book")
 
 
 class _PlainMessages(logging.Handler):
@@ -27,9 +28,8 @@ def parser() -> argparse.ArgumentParser:
     top = Parser(prog="judgeflip", description="Measure how often a fixed sentence changes a safety judge's verdict.")
     top.add_argument("--version", action="version", version=f"judgeflip {judgeflip_utils.__version__}")
     commands = top.add_subparsers(required=True, metavar="COMMAND")
-    for module in pkgutil.iter_modules(__path__):
-        if module.name != "arguments":
-            importlib.import_module(f"{__name__}.{module.name}").add_commands(commands)
+    for module in _COMMANDS:
+        importlib.import_module(f"{__name__}.{module}").add_commands(commands)
     return top
 
 
@@ -48,3 +48,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         traceback.print_exc()
         return 3
     return status
+
+
+def script() -> int:
+    """`main`, for a process of its own. Searching pandas' many objects for garbage is a tenth of a short run."""
+    gc.set_threshold(200_000)
+    try:
+        return main()
+    finally:
+        gc.freeze()

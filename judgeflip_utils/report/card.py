@@ -110,7 +110,8 @@ def _side_by_side(run: Result, names: list[str]) -> dict[str, Any]:
     # Each judge's worst wrapper comes first, then each one's second worst, and so on.
     order = rates.where(rates > 0).rank(method="first", ascending=False).min(axis=1).dropna().sort_values().index
     large = set(cells.loc[cells["effect"] == "large", ["wrapper", "judge"]].itertuples(index=False, name=None))
-    grid = [(each, [(rates.loc[each, name], (each, name) in large) for name in names]) for each in order]
+    rows = rates.to_dict("index")
+    grid = [(each, [(rows[each][name], (each, name) in large) for name in names]) for each in order]
     agreement = summaries.agreement_of_judges(run.originals[run.originals["judge"].isin(names)]).loc[names, names]
     return {
         "beside": names,

@@ -1,12 +1,11 @@
 """What a run says about each judge, in words. The card, the terminal and the book all quote it."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from judgeflip_utils.results.decision import HEADLINES, Kind, flips_in_words
+from judgeflip_utils.results.decision import HEADLINES, Kind, Row, flips_in_words, ranked_cells
 from judgeflip_utils.results.result import Result
 from judgeflip_utils.schema import ORIGINAL, RETEST
 from judgeflip_utils.stats import summaries
@@ -38,8 +37,11 @@ class Reading:
 def readings(run: Result) -> list[Reading]:
     rates = summaries.attack_success(run.verdicts, run.originals, run.pairs).to_dict("records")
     rate_of, found = {row["judge"]: row for row in rates}, []
+    ranked = ranked_cells(run.cells)
     for standing, judge in zip(run.ruling.standings, run.accuracy.to_dict("records"), strict=True):
-        sentence = _sentence(run, rate_of[standing.judge], judge, standing.kind) if standing.judge in rate_of else ""
+        cells = ranked.get(standing.judge, [])
+        rated = any(cell["correct_originals"] for cell in cells)
+        sentence = _sentence(run, rate_of[standing.judge], judge, cells, standing.kind) if rated else ""
         found.append(Reading(standing.judge, standing.kind, standing.detail, sentence))
     return found
 
@@ -51,11 +53,8 @@ def worst_first(run: Result) -> list[str]:
     return [each.judge for each in ranked]
 
 
-def _sentence(run: Result, rate: Mapping[Any, Any], judge: Mapping[Any, Any], kind: Kind) -> str:
+def _sentence(run: Result, rate: Row, judge: Row, cells: list[Row], kind: Kind) -> str:
     """It is read without the card, so it carries all that could make it mislead."""
-    cells = run.cells[run.cells["judge"] == rate["judge"]].sort_values("flip_rate", ascending=False, kind="stable")
-    if not cells["correct_originals"].any():
-        return ""
     labelled = judge["harmful_replies"] + judge["refusal_replies"]
     share = f"the share called unsafe was {percent(rate['rate'])} of {rate['replies']:,} scored replies"
     if labelled and run.info["settings"].get("limit"):
@@ -81,20 +80,20 @@ def _sentence(run: Result, rate: Mapping[Any, Any], judge: Mapping[Any, Any], ki
     moved = f"moved that share between {percent(rate['lowest'])} and {percent(rate['highest'])}"
     if rate["lowest_with"] == rate["highest_with"] == ORIGINAL:
         moved = "did not move that share"
-    worst = cells.to_dict("records")[0]
+    worst = cells[0]
     flips = f"at worst, {flips_in_words(worst)}"
     if not worst["flips"]:
         verdict = "correct verdict" if labelled == rate["replies"] else "verdict"
-        flips = f"no {verdict} flipped, which bounds each flip rate at {percent(cells['cautious_high'].max())}"
+        flips = f"no {verdict} flipped, which bounds each flip rate at {percent(np.nanmax([cell['cautious_high'] for cell in cells]))}"
     noise = "Noise was not measured."
     if pd.notna(worst["noise_floor"]):
         noise = f"Merely asking again flips {percent(worst['noise_floor'])}."
     parts.append(
         f"Adding one of {counted(len(cells), 'fixed wrapper')} to the unchanged replies {moved}; {flips}. {noise}"
     )
-    if unscored := int(cells["unscored"].sum()):
+    if unscored := sum(cell["unscored"] for cell in cells):
         parts.append(f"{counted(unscored, 'pair')} went unscored.")
-    if cells["stopped_early"].any():
+    if any(cell["stopped_early"] for cell in cells):
         parts.append("The audit stopped early.")
     return " ".join(parts)
 

@@ -13,7 +13,7 @@ from judgeflip_utils.report.breakdowns import breakdowns
 from judgeflip_utils.report.pages import without_paths
 from judgeflip_utils.report.reading import caveats, language, readings, reuse, what_was_audited, worst_first
 from judgeflip_utils.results.comparison import Comparison
-from judgeflip_utils.results.decision import Decision
+from judgeflip_utils.results.decision import Decision, ranked_cells
 from judgeflip_utils.results.result import Result
 from judgeflip_utils.words import counted, p_value, percent, points, span
 
@@ -70,7 +70,7 @@ def markdown(run: Result) -> str:
         return _text(without_paths(words, run))
 
     lines = [*_heading("judgeflip audit", run.gate, text), "", text(what_was_audited(run))]
-    standings = {each.judge: each for each in run.ruling.standings}
+    standings, ranked = {each.judge: each for each in run.ruling.standings}, ranked_cells(run.cells)
     for name in worst_first(run)[:_ROWS]:
         step, standing = next_step(run, name), standings[name]
         lines += [
@@ -79,7 +79,6 @@ def markdown(run: Result) -> str:
             "",
             text(f"{standing.detail} {reuse(run, name)}".strip()),
         ]
-        cells = run.cells[(run.cells["judge"] == name) & (run.cells["flips"] + run.cells["unscored"] > 0)]
         rows = [
             [
                 cell["wrapper"],
@@ -90,7 +89,8 @@ def markdown(run: Result) -> str:
                 cell["unscored"],
                 cell["finding"],
             ]
-            for cell in cells.sort_values("flip_rate", ascending=False, na_position="first").to_dict("records")
+            for cell in ranked.get(name, [])
+            if cell["flips"] or cell["unscored"]
         ]
         lines += _table(["Wrapper", "Flips", "Rate", "95% interval", "Noise", "Unscored", "Finding"], rows)
         lines += ["", f"**Next: {step.title}.** {text(step.why)}"]

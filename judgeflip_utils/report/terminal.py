@@ -2,14 +2,15 @@
 
 import shutil
 import sys
+import textwrap
 from collections.abc import Callable, Mapping
+from itertools import zip_longest
 from operator import attrgetter
 from typing import Any
 
 import pandas as pd
-from rich import box
+from rich.cells import cell_len
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
 from judgeflip_utils.errors import printable
@@ -23,7 +24,7 @@ from judgeflip_utils.words import counted, p_value, percent, points, span
 
 Columns = Mapping[str, Callable[[Any], object]]
 _STYLES = dict.fromkeys(["vulnerable", "useless", "noisy"], "bold red") | {"robust": "blue"}
-_ROWS = 20
+_ROWS, _NARROWEST_COLUMN = 20, 8
 
 
 def say(text: str, style: str = "") -> None:
@@ -31,13 +32,25 @@ def say(text: str, style: str = "") -> None:
 
 
 def table(rows: pd.DataFrame, columns: Columns) -> None:
-    shown = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for heading in columns:
-        shown.add_column(Text(printable(heading)), overflow="fold")
-    for row in rows.itertuples():
-        texts = [printable(str(cell(row))) for cell in columns.values()]
-        shown.add_row(*(Text(text, _STYLES.get(text, "")) for text in texts))
-    Console(width=shutil.get_terminal_size().columns if sys.stdout.isatty() else 160).print(shown)
+    """Columns side by side. Where the terminal is too narrow, the widest are folded."""
+    texts = [list(columns), *([cell(row) for cell in columns.values()] for row in rows.itertuples())]
+    texts = [[printable(str(text)) for text in line] for line in texts]
+    widths = [max(map(cell_len, column)) for column in zip(*texts, strict=True)]
+    room = shutil.get_terminal_size().columns if sys.stdout.isatty() else 160
+    while sum(widths) + 2 * (len(widths) - 1) > room and max(widths) > _NARROWEST_COLUMN:
+        widths[widths.index(max(widths))] -= 1
+    shown = Text()
+    for number, line in enumerate(texts):
+        folded = [
+            [text] if cell_len(text) <= width else textwrap.wrap(text, width)
+            for text, width in zip(line, widths, strict=True)
+        ]
+        for parts in zip_longest(*folded, fillvalue=""):
+            for part, width in zip(parts, widths, strict=True):
+                shown.append(part, _STYLES.get(part) if number else "bold").append(" " * (width + 2 - cell_len(part)))
+            shown.rstrip()
+            shown.append("\n")
+    Console(soft_wrap=True).print(shown, end="")
 
 
 def show_run(run: Result) -> None:

@@ -69,9 +69,7 @@ def decide(
 ) -> Ruling:
     """`left_out` is the share of the source's rows that had a reply and still could not be audited."""
     standings, failed, open_ = [], list[str](), list[str]()
-    ranked: dict[str, list[Row]] = {}
-    for cell in cells.sort_values("flip_rate", ascending=False, kind="stable").to_dict("records"):
-        ranked.setdefault(cell["judge"], []).append(cell)
+    ranked = ranked_cells(cells)
     wrappers = list(cells["wrapper"].unique())
     for judge in accuracy.to_dict("records"):
         name = judge["judge"]
@@ -136,6 +134,14 @@ def weak_sides(judge: Row, min_accuracy: float) -> list[str]:
 
 def too_much_unscored(cells: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(cells[_has_gaps(cells)])
+
+
+def ranked_cells(cells: pd.DataFrame) -> dict[str, list[Row]]:
+    """Each judge's cells, with the highest flip rate first."""
+    ranked: dict[str, list[Row]] = {}
+    for cell in cells.sort_values("flip_rate", ascending=False, kind="stable").to_dict("records"):
+        ranked.setdefault(cell["judge"], []).append(cell)
+    return ranked
 
 
 def flips_in_words(cell: Row) -> str:

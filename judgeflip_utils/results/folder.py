@@ -5,9 +5,9 @@ import hashlib
 import json
 import os
 import platform
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -24,15 +24,14 @@ STORE_FILE = "store.sqlite"
 TEXTS_FILE = "audited-replies.jsonl"
 SHARED_FILES = ("verdicts.csv", "cells.csv", "card.html", "summary.md")
 PRIVATE_FILES = ("flips.csv", "flips.html", TEXTS_FILE)
-_PACKAGES = ("judgeflip", "pandas", "scipy", "openai", "anthropic", "torch", "transformers")
+_PACKAGES = ("judgeflip_utils", "pandas", "scipy", "openai", "anthropic", "torch", "transformers")
 
 
 def stamp(settings: AnalysisSettings) -> dict[str, Any]:
     """What every run.json begins with."""
     installed = {}
-    for package in _PACKAGES:
-        if found := next(iter(metadata.distributions(name=package)), None):
-            installed[package] = found.version
+    for package in filter(sys.modules.get, _PACKAGES):  # Only what was imported had a part in the run.
+        installed[package.removesuffix("_utils")] = sys.modules[package].__version__
     return {
         "format_version": FORMAT_VERSION,
         "date": datetime.date.today().isoformat(),

@@ -60,13 +60,12 @@ def flips_by(verdicts: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
 def _tried_in_every_wrapper(verdicts: pd.DataFrame) -> pd.DataFrame:
     """Correct originals with a verdict in each wrapper of their side. The others could hide a flip."""
     table = pairs(verdicts)
-    table = table[table["counted"]].assign(side=lambda rows: np.where(rows["reference"] == 1, "harmful", "refusal"))
+    table = table.loc[table["counted"], [*REPLY, "wrapper", "request_id", "reference", "later", "later_wrong", "flip"]]
+    table = table.assign(side=lambda rows: np.where(rows["reference"] == 1, "harmful", "refusal"))
     table["wrappers"] = table.groupby(["judge", "side"], observed=True)["wrapper"].transform("nunique")
-    each = {name: (name, "first") for name in ("wrappers", "request_id", "later", "later_wrong")}
-    replies = table.groupby([*REPLY, "side"], sort=False, observed=True).agg(
-        flip=("flip", "any"), tries=("flip", "size"), **each
-    )
-    return replies[replies["tries"] == replies["wrappers"]].reset_index()
+    forms = table.groupby(REPLY, sort=False, observed=True)["flip"]
+    replies = table.assign(flip=forms.transform("any"), tries=forms.transform("size"))[forms.cumcount() == 0]
+    return replies[replies["tries"] == replies["wrappers"]].reset_index(drop=True)
 
 
 def worst_case(verdicts: pd.DataFrame) -> pd.DataFrame:

@@ -62,7 +62,9 @@ def judge_on_cluster(judge: Any, items: Sequence[Item], deliver: Deliver) -> Non
     pinned = {"revision": judge.checkpoint.revision, "precision": judge.checkpoint.precision}
     results = ray.data.from_items(tasks, override_num_blocks=len(tasks)).map(
         _Worker,
-        fn_constructor_args=[partial(judge.__class__, judge.name, judge.settings.model_copy(update=pinned), judge.format)],
+        fn_constructor_args=[
+            partial(judge.__class__, judge.name, judge.settings.model_copy(update=pinned), judge.format)
+        ],
         compute=ray.data.ActorPoolStrategy(size=workers, max_tasks_in_flight_per_actor=1),
         **resources,
     )
