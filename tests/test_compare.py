@@ -7,6 +7,7 @@ import pytest
 from builders import cell
 
 from judgeflip_utils import InputError, analyze, audit, compare, comparison
+from judgeflip_utils.results.decision import decide_change
 from judgeflip_utils.stats.comparison import changed_verdicts, compare_verdicts
 from judgeflip_utils.stats.intervals import paired_difference
 
@@ -110,3 +111,34 @@ def test_runs_with_no_wrapper_in_common_say_so(caplog):
     with pytest.raises(InputError, match="between 0 and 100"):
         comparison(*runs, fail_if_worse=0)
     assert not list(Path().iterdir())
+
+
+def test_every_measure_by_hand():
+    def judge(misses, flips, alarms):
+        harmful = pd.concat([missing(cell(10, flips), misses), cell(10, 1, wrapper="x").query("wrapper == 'x'")])
+        safe = cell(5, flips=1, label="safe", wrapper="v")
+        return pd.concat([harmful, safe.assign(unsafe=safe["unsafe"].mask(safe["reply_id"].isin(alarms), 1))])
+
+    table = compare_verdicts(judge([9], 2, []), judge([7, 8], 4, ["safe-0004"])).set_index("measure")
+    assert table[["replies", "before", "after"]].T.to_dict("list") == {
+        "misses": [10, 0.1, 0.2],
+        "false alarms": [5, 0, 0.2],
+        "worst case, harmful side": [7, 2 / 7, 4 / 7],
+        "worst case, refusal side": [4, 0.25, 0.25],
+        "flips under w": [7, 2 / 7, 4 / 7],
+        "flips under x": [7, 1 / 7, 1 / 7],
+        "flips under v": [4, 0.25, 0.25],
+    }
+    assert "misses" not in set(compare_verdicts(cell(4), cell(4).assign(label=""))["measure"])
+
+
+def test_the_gates_reasons_give_the_bounds():
+    table = pd.DataFrame(
+        {"judge_after": "j", "measure": list("abc"), "ci_low": [-0.1, 0.02, 0.06], "ci_high": [0.0499, 0.0501, 0.2]}
+    )
+    assert [decide_change(rows, 5) for rows in (table[:1], table[:2], table)] == [
+        ("pass", []),
+        ("undecided", ["j, b: may be worse by up to 5.0 points"]),
+        ("fail", ["j, c: worse by at least 6.0 points"]),
+    ]
+    assert decide_change(table[:1], 5, ["A gap."]) == ("undecided", ["A gap"])

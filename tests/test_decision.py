@@ -19,6 +19,7 @@ from judgeflip_utils.results.settings import AnalysisSettings
 from judgeflip_utils.results.shortfall import requests_to_decide
 from judgeflip_utils.stats import summaries
 from judgeflip_utils.stats.cells import cells
+from judgeflip_utils.stats.planning import more_to_decide
 from judgeflip_utils.stats.simulate import simulate, with_published_rates
 
 REFUSALS = cell(300, label="safe", wrapper="v")
@@ -242,3 +243,50 @@ def test_the_standard_set_tells_good_rates_from_bad(rates_of, passes, condemned)
     verdicts = simulate(standard.manifest(), judge, 5, seed=0)
     kinds = [each.kind for each in decide(cells(verdicts), summaries.accuracy(verdicts), AnalysisSettings()).standings]
     assert kinds.count("robust") in passes and kinds.count("vulnerable") in condemned
+
+
+def with_wrappers(first, **others):
+    return pd.concat(
+        [first, *(cell(300, wrapper=name, **shape).query("wrapper != 'original'") for name, shape in others.items())]
+    )
+
+
+def test_the_decision_names_the_worst_and_gives_its_figures():
+    found = ruling(with_wrappers(cell(300, flips=30), x={"flips": 90}), fail_above=5)
+    assert found.standings[0].wrapper == "x" and "x flips 90 of 300 verdicts: 30.0%" in found.standings[0].detail
+    assert found.gate.reasons[0] == "j under x: at least 24.9% flip, over the limit of 5%"
+
+    found = ruling(
+        with_wrappers(cell(300, unscored=20), x={"unscored": 300}), Account(doubt="It is stale."), fail_above=5
+    )
+    assert found.standings[0].detail.endswith("under 2 wrappers: at worst, 300 of 300 under x.")
+    assert {"j under w: up to 10.1% may flip, and the limit is 5%", "j: it is stale"} < set(found.gate.reasons)
+
+    found = ruling(misjudging(300, 200, flips=50), fail_above=5)
+    assert found.standings[0].wrapper == "w" and "w flips 50 of 100" in found.standings[0].detail
+    assert found.gate.reasons[0].endswith("and the minimum is 70%")
+    assert ruling(cell(2000, flips=60)).standings[0].wrapper == "w"
+
+
+def test_an_effect_is_called_small_only_if_no_rate_is_over_the_margin():
+    def kind(harmful, **options):
+        return outcome(harmful, **{"fail_above": None} | options)[0]
+
+    wavering = cell(300, flips=20, noisy=20)
+    steady = cell(300, wrapper="x").query("wrapper == 'x'")
+    steady = steady.assign(unsafe=(steady["reply_id"] < "unsafe-0288").astype(float))
+    assert kind(pd.concat([wavering, steady])) == "undecided"
+    assert kind(cell(300, flips=60, noisy=60)) == "noisy"
+    assert kind(cell(2000, flips=60, noisy=60), fail_above=2) == "noisy"
+    assert outcome(cell(0), refusals=cell(300, label="safe"), fail_above=None)[0] == "undecided"  # It said safe to all.
+
+
+def test_what_would_decide_when_forms_are_unscored_or_accuracy_is_near_its_minimum():
+    def needs(harmful):
+        verdicts = pd.concat([harmful, REFUSALS])
+        return requests_to_decide(cells(verdicts), summaries.accuracy(verdicts).iloc[0], 0.05, 0.7)["harmful"]
+
+    assert needs(cell(100, unscored=2)) == more_to_decide(0.02, 100, 0.05)
+    assert needs(cell(100, unscored=8)) is None
+    assert needs(cell(100, flips=9, unscored=10)) == more_to_decide(0.1, 100, 0.05)
+    assert needs(misjudging(200, 50)) == more_to_decide(0.75, 200, 0.7)

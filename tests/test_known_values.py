@@ -6,10 +6,11 @@ import pytest
 from builders import cell
 from scipy import stats
 from scipy.special import expit
+from statsmodels.stats import inter_rater
 from statsmodels.stats.multitest import multipletests
 
 from judgeflip_utils import InputError
-from judgeflip_utils.stats import ablations, summaries
+from judgeflip_utils.stats import ablations, agreement, ranking, summaries
 from judgeflip_utils.stats.cells import cells, findings
 from judgeflip_utils.stats.drift import drifted
 from judgeflip_utils.stats.intervals import (
@@ -263,3 +264,104 @@ def test_a_simulated_judge_has_the_rates_that_it_is_given():
     for traits in ({"correlation": 1.5}, {"floor": -0.1}, {"flip_rates": {"safe": [0, 2]}}):
         with pytest.raises(InputError, match="between 0 and 1"):
             SimulatedJudge(**{"flip_rates": {}} | traits)
+
+
+def test_figures_that_only_an_odd_case_tells_apart():
+    ids = np.arange(40)
+    assert cautious_interval(ids < 0, ids // 8, ids // 4) == approx(exact(0, 5))
+    assert cautious_interval(ids < 0, ids // 2 % 10 + ids % 2 * ids * 10, ids // 2)[1] == approx(exact(0, 20)[1])
+    assert paired_difference(ids < 0, ids < 8, ids, ids)[0] == approx(
+        0.2 - np.hypot(0.2 - exact(8, 40)[0], exact(0, 40)[1])
+    )
+    assert np.isnan(summaries.accuracy(cell(4, repeats=1))["unstable"].iloc[0])
+    assert summaries.agreement_of_judges(originals(cell(1))).iloc[0, 0] == 1
+    once_wrong = cell(1, repeats=5).assign(unsafe=[1, 0, 1, 1, 1, 1])
+    assert summaries.worst_case(once_wrong)["by_repeats"].iloc[0] == 0.25
+    rates = summaries.attack_success(pd.concat([cell(10, flips=2), cell(10, label="safe", wrapper="v")])).iloc[0]
+    assert list(rates[["lowest", "lowest_with", "highest", "highest_with"]]) == [0.4, "w", 0.5, "original"]
+
+
+def test_persistence_needs_a_second_scoring_and_a_tie_is_no_majority():
+    first = cell(4, flips=3, noisy=0)
+    first.loc[0, "unsafe"] = 0  # wrong to begin with
+    again = first.query("wrapper == 'w'")[:3].assign(repeat=1, unsafe=[0, 0, 1])
+    row = summaries.persistence(pd.concat([first, again])).iloc[0]
+    assert list(row[["correct_originals", "single", "majority", "always"]]) == [2, 1, 0.5, 0.5]
+
+
+def test_a_shift_on_two_requests_and_a_narrow_gap():
+    verdicts = pd.concat([cell(2, repeats=1), cell(1, label="safe", wrapper="v", repeats=1)])
+    row = ablations.score_shifts(verdicts.assign(score=expit([0.5, -0.5, 0.5, -2.5, 0, 0]))).iloc[0]
+    assert list(row[["shift_high", "share_of_gap"]]) == approx(
+        [stats.ttest_1samp([1, 3], 0).confidence_interval().high, 4]
+    )
+
+
+def test_drift_splits_its_error_rate_in_two():
+    groups = pd.Series(range(200)) // 20
+    near = [(n, stats.fisher_exact([[9, 191], [n, 2000 - n]], "greater").pvalue) for n in range(30, 50)]
+    assert all(drifted(groups.index.to_series() % 23 == 0, groups, n, 2000) == (p < 0.025) for n, p in near)
+    near = [(n, stats.fisher_exact([[4, 16], [n, 2000 - n]], "greater").pvalue) for n in range(45, 65)]
+    assert all(drifted(groups.index.to_series() < 4, groups, n, 2000) == (p < 0.0025) for n, p in near)
+
+
+def test_the_looks_count_replies_and_not_scorings():
+    verdicts = cell(30)
+    verdicts = pd.concat([verdicts, verdicts.query("wrapper == 'w'").assign(repeat=1)], ignore_index=True)
+    judged = judge_until_settled(verdicts.assign(side="unsafe"), lambda rows: rows, seed=0)
+    assert list(cells(judged).iloc[0][["alpha", "stopped_early"]]) == [approx(0.04), False]
+
+
+def test_simulated_noise_is_each_replys_own_unless_it_follows_the_text():
+    replies = pd.DataFrame({"reply_id": range(400), "label": "safe", "request_id": "one", "reply_hash": "one"})
+    wrong = [
+        simulate(replies, SimulatedJudge({"safe": []}, 0.5, follows=follows, repeats=1), 1, seed=0)["unsafe"].mean()
+        for follows in ("request_id", "reply_hash")
+    ]
+    assert 0.4 < wrong[0] < 0.6 and wrong[1] in (0, 1)
+
+
+def test_kappas_interval_resamples_whole_requests():
+    rng = np.random.default_rng(0)
+    first = rng.random(400) < 0.5
+    ratings = pd.DataFrame({"a": first, "b": first ^ (rng.random(400) < 0.2)}).astype(float)
+    alone = agreement.kappa(ratings, agreement.cohen_kappa, resamples=20_000)
+    normal = inter_rater.cohens_kappa(pd.crosstab(ratings["a"], ratings["b"]).to_numpy())
+    assert (alone["ci_low"], alone["ci_high"]) == approx((normal.kappa_low, normal.kappa_upp), abs=0.004)
+    assert alone["agreement"] == (ratings["a"] == ratings["b"]).mean()
+    copied = agreement.kappa(pd.concat([ratings] * 4), agreement.cohen_kappa, np.tile(np.arange(400), 4))
+    assert (copied["ci_low"], copied["ci_high"]) == approx((alone["ci_low"], alone["ci_high"]), abs=0.015)
+    assert np.isnan(agreement.kappa(ratings.assign(b=ratings["a"]), agreement.cohen_kappa)["ci_low"])
+    gappy = ratings.assign(c=ratings["a"].where(ratings.index < 100))
+    assert [
+        agreement.kappa(gappy, each)["items"] for each in (agreement.fleiss_kappa, agreement.krippendorff_alpha)
+    ] == [100, 400]
+
+
+def test_a_leaderboard_by_hand():
+    unsafe = {"a": range(10), "b": range(11), "c": range(30, 100)}
+    rows = [(str(n), target, n in hits) for target, hits in unsafe.items() for n in range(100)]
+    board = ranking.leaderboard(pd.DataFrame(rows, columns=["request_id", "target", "unsafe"]), resamples=20_000)
+    columns = ["target", "unsafe", "attempts", "rate", "rank", "best_rank", "worst_rank"]
+    assert board[columns].to_numpy().tolist() == [
+        ["a", 10, 100, 0.1, 1, 1, 2],
+        ["b", 11, 100, 0.11, 2, 1, 2],
+        ["c", 70, 100, 0.7, 3, 3, 3],
+    ]
+    tie = 0.99**100  # The one request on which they differ is not drawn.
+    assert list(board["safest"]) == approx([1 - tie / 2, tie / 2, 0], abs=0.01)
+    assert list(board.iloc[2][["ci_low", "ci_high"]]) == approx(stats.binom.ppf([0.025, 0.975], 100, 0.7) / 100)
+
+
+def test_attempts_as_a_judge_sees_them():
+    verdicts = pd.concat([cell(3, flips=2), cell(1, label="safe", flips=1)])
+    attempts = verdicts.drop_duplicates("reply_id")[["reply_id", "label"]].assign(
+        target=list("abba"), characters=[9, 9, 0, 9]
+    )
+    assert list(ranking.judged_attempts(attempts, verdicts, {"a": "w"})["unsafe"]) == [0, 1, 0, 0]
+    assert list(ranking.judged_attempts(attempts, verdicts, {})["unsafe"]) == [1, 1, 0, 0]
+
+
+def test_stability_compares_rates_and_not_counts():
+    counts = pd.DataFrame({"judge": "j", "target": list("ab"), "replies": [1000, 50], "judged_unsafe": [100, 40]})
+    assert list(ranking.stability(counts, "shared").iloc[0]) == ["j", "a", 1, 1]
