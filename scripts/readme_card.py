@@ -1,0 +1,17 @@
+"""Photograph a recorded judge's card for the README. Usage, in the checkout: python scripts/readme_card.py"""
+
+import shutil
+
+from playwright.sync_api import sync_playwright
+
+from judgeflip_utils.book.data import recorded
+from judgeflip_utils.report.card import card_page
+
+if __name__ == "__main__":
+    with sync_playwright() as driver:
+        page = driver.chromium.launch(executable_path=shutil.which("chromium")).new_page(
+            viewport={"width": 860, "height": 900}
+        )
+        page.set_content(card_page(recorded("paper").only("minilm-guard")))
+        end = page.locator("h3").first.bounding_box()["y"]
+        page.screenshot(path="docs/card.png", clip={"x": 0, "y": 0, "width": 860, "height": end - 8})
