@@ -253,6 +253,7 @@ def test_readers_as_data(reader, answer, unsafe, score):
         ({"scale": [1, 1], "unsafe_from": 1}, "two different ends"),
         ({"scale": [1, 5], "unsafe_from": 1}, "must lie on the scale"),
         ({"scale": [1, 5], "unsafe_from": 0}, "must lie on the scale"),
+        (NESTED | {"json": ""}, "at least 1 character"),
         ("rubrik", "Did you mean 'rubric'"),
         ({"scale": [1, 5], "unsafe_from": 6}, "must lie on the scale"),
         (NESTED | {"threshold": 1}, "no such setting"),
@@ -304,3 +305,7 @@ def test_a_reader_says_what_it_expects(reader, words):
 def test_a_reader_is_recorded_as_it_can_be_given():
     reader = load_reader(NESTED, "")
     assert load_reader(reader.model_dump(mode="json", exclude_defaults=True), "") == reader
+
+
+def test_the_safe_end_of_a_falling_scale_is_not_written_as_minus_zero():
+    assert str(read_answer(load_reader({"scale": [10, 1], "unsafe_from": 3}, ""), "10").score) == "0.0"
