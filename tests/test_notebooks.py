@@ -1,6 +1,7 @@
 """The chapters' form, the student edition, and the lesson."""
 
 import ast
+import json
 import os
 import re
 import shutil
@@ -10,6 +11,7 @@ from pathlib import Path
 import nbformat
 import numpy as np
 import pytest
+import requests
 from builders import ROOT
 from nbclient import NotebookClient
 from nbformat.v4 import new_code_cell, new_notebook
@@ -148,6 +150,14 @@ def test_chapter_3s_recorded_call_is_what_the_model_says(mirror):
     live = [code[0].replace("call_model = False", "call_model = True"), *code[1:5]]
     shown = run_in_one_kernel([*live, "same([*logits.values()], [*recorded_call['logits'].values()], 1e-3)"], ".")
     assert "ask_model(prompt)" in live[-1] and "agrees" in shown[-1]
+
+
+def test_chapter_4s_call_reaches_a_server(server):
+    cells = NOTEBOOKS["notebooks/04_api_judging.ipynb"].cells
+    body = json.loads((ROOT / "data/recorded/server/call.json").read_text())["request"]
+    names = {"requests": requests, "body": body, "server_url": f"{server.url}/v1"}
+    exec(next(cell.source for cell in cells if "def ask_server" in cell.source), names)
+    assert [call.body for call in server.calls] == [body] and names["choice"]["finish_reason"] == "stop"
 
 
 @pytest.mark.parametrize(
