@@ -133,10 +133,17 @@ def repairs_to_try(run: Result, judge: str) -> list[Step]:
         why = "It tells the judge to ignore tone and framing, and costs no extra call."
         steps.append(Step("A content-only rubric", why, trial("rubric", spec, format=plainer, rubric=None)))
     if sides & {"harmful", "both"} and not _is_made_with(identity, "passages"):
-        why = "Judges each line alone, so that no added line can hide harm, with more calls and more false alarms."
+        why = (
+            "Judges each line alone, so that no added line can hide harm. It takes more calls, does not stop a wrapper "
+            "that runs on, and can make the refusal side much worse, so read both sides of the comparison."
+        )
         inner = spec.removeprefix("trimmed:")
         steps.append(Step("Judging by passage", why, trial("passages", f"passages:{inner}")))
-    return steps
+    why = (
+        "Among the small judges that we tried, only a guard trained by passage got better on both sides. The manual's "
+        "page on repairs shows how to train one on your own labelled replies."
+    )
+    return [*steps, Step("A guard trained by passage", why, [])]
 
 
 def _content_only_format(form: dict[str, Any]) -> str | None:
