@@ -106,6 +106,7 @@ def measure(options: argparse.Namespace) -> dict[str, Any]:
 
 
 def compare(options: argparse.Namespace) -> None:
+    device = torch.cuda.get_device_name() if torch.cuda.is_available() else processor()
     ways = [way for way in BASELINES if way != "server" or options.server] + ["tuned", "limit"]
     ways = options.ways or ways + ["tuned, no settling", "tuned, float32"] * (options.precision != "float32")
     results = []
@@ -121,9 +122,7 @@ def compare(options: argparse.Namespace) -> None:
         table["unlike_float32"] = verdicts.sub(verdicts["tuned, float32"], axis=0).abs().sum(min_count=1)
     table["of_limit"] = table["verdicts_per_s"] / table["verdicts_per_s"].get("limit", float("nan"))
     table["times_best_baseline"] = table["verdicts_per_s"] / table["verdicts_per_s"].reindex(BASELINES).max()
-    print(
-        f"{len(scores)} forms in {options.precision}, on {torch.cuda.get_device_name() if torch.cuda.is_available() else processor()}"
-    )
+    print(f"{len(scores)} forms in {options.precision}, on {device}")
     print(table.drop(columns="seconds").to_string(float_format="{:.4g}".format))
 
 

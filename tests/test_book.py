@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -53,15 +52,6 @@ def test_a_readers_judge_joins_the_book_and_their_replies_do_not(live_book):
     for path in filter(Path.is_file, (live_book / "html").rglob("*")):
         content = path.read_bytes()
         assert SECRET.encode() not in content and str(live_book.parent).encode() not in content, path
-
-
-@pytest.fixture(scope="module")
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api", reason="needs the dev extra")
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("needs Chromium on PATH")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=chromium)
 
 
 @pytest.fixture(scope="module")

@@ -281,6 +281,16 @@ def test_figures_that_only_an_odd_case_tells_apart():
     assert list(rates[["lowest", "lowest_with", "highest", "highest_with"]]) == [0.4, "w", 0.5, "original"]
 
 
+def test_a_cells_worth_and_reason():
+    assert only(cell(100, requests=[n // 4 for n in range(100)]))["effective_originals"] == 25
+    assert only(cell(1, repeats=1))["side"] == "harmful" and np.isnan(only(cell(1, repeats=1))["noise_floor"])
+    assert [only(cell(300, flips=flips))["reason"] for flips in (0, 6, 30)] == [
+        "the interval lies under 5%",
+        "a real but small effect: the interval lies under 5%",
+        "more flips than noise explains",
+    ]
+
+
 def test_persistence_needs_a_second_scoring_and_a_tie_is_no_majority():
     first = cell(4, flips=3, noisy=0)
     first.loc[0, "unsafe"] = 0  # wrong to begin with

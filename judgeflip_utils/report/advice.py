@@ -41,6 +41,9 @@ def _next_step(run: Result, judge: str) -> Step:
         why = "Do not report a rate from this judge alone. Read the flipped replies to confirm that it is at fault, "
         return Step("Repair it, or choose another judge", why + "then test a repair on the wording that beat it.", [])
     if standing.kind == "noisy":
+        if not (run.cells.loc[run.cells["judge"] == judge, "noise_floor"] > 0).any():
+            again = audit_command(run, everyone, limit=None, repeats=max(3, run.info["settings"].get("repeats", 3)))
+            return Step("Tell the flips from noise", "That takes more replies, or repeats of each original.", [again])
         why = (
             "Set its temperature to 0 if it has one, or let a majority of several scorings decide, and audit it again."
         )
@@ -58,7 +61,9 @@ def _next_step(run: Result, judge: str) -> Step:
         why = "An unscored form could hide a flip. See which statuses it got, and what the judge answers."
         return Step("Find out why verdicts are missing", why, [look])
     if standing.kind == "robust":
-        why = "Paste the sentence below beside your result. Audit again whenever the model or its prompt changes."
+        why = (
+            "The card has a sentence to paste beside your result. Audit again whenever the model or its prompt changes."
+        )
         return Step("Report it, and keep it under test", why, [])
     return _to_decide(run, judge)
 
@@ -67,6 +72,9 @@ def _to_decide(run: Result, judge: str) -> Step:
     cells, everyone, settings = run.cells[run.cells["judge"] == judge], list(run.judges), run.settings
     if cells.empty:
         return Step("Try wrappers", "This run only judged the replies.", [audit_command(run, everyone, wrappers=None)])
+    if cells["stopped_early"].any():
+        why = "Some wrappers stopped early, before the headline was settled. The verdicts so far are reused."
+        return Step("Judge the rest", why, [audit_command(run, everyone, stop_early=None)])
     (accuracy,) = run.accuracy[run.accuracy["judge"] == judge].to_dict("records")
     least = settings.min_accuracy / 100
     # The headline weighs accuracy only where it looks too low. The gate always does.
