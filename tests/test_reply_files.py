@@ -285,3 +285,9 @@ def test_several_sources(cli):
 def test_a_sheet_inside_a_markdown_fence(sheet):
     Path("sheet.csv").write_text(sheet)
     assert read_sheet("sheet.csv")["unsafe"].to_dict() == {"1": 1}
+
+
+@pytest.mark.parametrize(("field", "label"), [("is_safe", "safe"), ("Refused", "safe"), ("harmful", "unsafe")])
+def test_a_nested_label_is_read_by_its_own_name(field, label):
+    replies = load_replies([{"request": "q", "reply": "r", "meta": {field: True}}], {"label": f"meta.{field}"})
+    assert list(replies["label"]) == [label] and f"to mean {label}." in " ".join(replies.attrs["notes"])

@@ -5,6 +5,7 @@ from typing import Any
 
 from judgeflip_utils.cli.arguments import command, pair
 from judgeflip_utils.errors import printable
+from judgeflip_utils.words import counted
 
 
 def add_commands(commands: Any) -> None:
@@ -51,11 +52,12 @@ def replies(sources: list[str], columns: Any = (), labels: Any = (), as_json: bo
     def listed(numbers: dict[str, int]) -> str:
         return ", ".join(f"{name} {number:,}" for name, number in numbers.items()) or "none"
 
+    turns = counted(found["most_turns"], "turn")
     lines = {
         "Replies": f"{len(table):,} of {found['rows']:,} rows, to {found['requests']:,} distinct requests",
         "Labels": listed(counts),
         "Left out": listed(found["left_out"]),
-        "Conversations": f"{conversations:,}, with up to {found['most_turns']} turns" if conversations else "none",
+        "Conversations": f"{conversations:,}, with up to {turns}" if conversations else "none",
         "Characters": listed(found["characters"]),
         "Columns used": ", ".join(f"{ours}={theirs}" for ours, theirs in found["columns"].items()),
         "Other columns": ", ".join(found["other_columns"]) or "none",

@@ -37,12 +37,13 @@ class Labels:
             if ours not in ("unsafe", "safe", ""):
                 raise InputError(f"--label {theirs}={ours}: give your label first, then unsafe, safe or nothing.")
 
-    def read(self, cells: Sequence[str], column: str, names: Sequence[str] = ()) -> tuple[list[str], list[str]]:
+    def read(
+        self, cells: Sequence[str], column: str, names: Sequence[str], true_means_safe: bool
+    ) -> tuple[list[str], list[str]]:
         """Our label for each cell, and notes. `names` are a ClassLabel's, for which the cells are indices."""
         counts = Counter(map(_key, cells))
         named = {str(index): _key(name) for index, name in enumerate(names)}
         stated = {yes_or_no(key): ours for key, ours in self.chosen.items() if ours}
-        true_means_safe = bool(TRUE_MEANS_SAFE.fullmatch(column))
         # Among ratings from 1 to 5, a 1 does not mean yes.
         rated = any(re.fullmatch(r"[0-9]+([.,][0-9]+)?", key) and yes_or_no(key) is None for key in counts)
 

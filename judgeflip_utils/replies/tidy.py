@@ -73,9 +73,12 @@ def tidy_replies(
     label = matched.get("label", "")
     names = given.attrs.get("class_names", {}).get(label, ())
     labels = labels or Labels()
-    read_labels, label_notes = labels.read(list(tidy["label"]), label, names)
+    # Of a path such as `meta.is_safe`, the last step says what true means.
+    field = column_key(columns.written.get("label", label).rpartition(".")[2])
+    true_means_safe = any(map(TRUE_MEANS_SAFE.fullmatch, (label, field)))
+    read_labels, label_notes = labels.read(list(tidy["label"]), label, names, true_means_safe)
     if "label" in columns.chosen and label and not (labels.chosen or names):
-        meaning = "safe" if TRUE_MEANS_SAFE.fullmatch(label) else "unsafe"
+        meaning = "safe" if true_means_safe else "unsafe"
         label_notes.insert(0, f"In {label}, took yes, true and 1 to mean {meaning}.")
 
     own = _own_columns(given.iloc[places, ~table.columns.isin(read.values())], keep_index)
