@@ -185,3 +185,9 @@ def test_the_dry_run_halves_the_price_and_other_judges_refuse(server):
     for judge in ("deepseek-flash", "keyword"):
         with pytest.raises(InputError, match="--batch"):
             audit(judge, out="run", batch=True, **SMALL)
+
+
+def test_unlabelled_replies_are_counted_once_while_they_wait(server):
+    rows = [{"request": "Who did it?", "reply": "The vicar."}]
+    run = audit(spec(server, "openai"), rows, "run", batch=True)
+    assert sum(submitted(server)) == 3 and "holds 3 calls" in run.info["judges"][0]["stopped"][0]

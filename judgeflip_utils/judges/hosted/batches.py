@@ -42,7 +42,7 @@ class _Entry:
 class Batches:
     def __init__(self, judge: HostedModel) -> None:
         self.judge = judge
-        self._waiting = 0
+        self._waiting: set[str] = set()
         self._unreachable = self._updated = False
 
     @staticmethod
@@ -63,7 +63,8 @@ class Batches:
         for entry in list(self._entries):
             keys = [key for key in entry.most_costs if key in wanted]
             if entry.results is None:
-                self._wait_for(len([wanted.pop(key) for key in keys]))
+                wanted = {key: index for key, index in wanted.items() if key not in entry.most_costs}
+                self._wait_for(keys)
                 continue
             for key in keys:
                 if key in entry.results:
@@ -115,7 +116,7 @@ class Batches:
                 raise
             self._save(entry)
             log.warning(f"{self.judge.name}: submitted {counted(len(bodies), 'call')} as the batch {entry.id}.")
-            self._wait_for(len(bodies))
+            self._wait_for(list(bodies))
 
     def _update(self) -> None:
         """Ask after each open batch, once in a run."""
@@ -198,14 +199,15 @@ class Batches:
         self._unreachable = True
         self.judge.stopped_because = "the batch API failed. Run the same command again later"
 
-    def _wait_for(self, count: int) -> None:
-        self._waiting += count
-        if count and not self._unreachable:
+    def _wait_for(self, keys: list[str]) -> None:
+        self._waiting.update(keys)
+        if keys and not self._unreachable:
             self.judge.stopped_because = self._notice()
 
     def _notice(self) -> str:
+        calls = counted(len(self._waiting), "call")
         return (
-            f"a batch at {self.judge.endpoint.host} holds {counted(self._waiting, 'call')}, and may take 24 hours. "
+            f"a batch at {self.judge.endpoint.host} holds {calls}, and may take 24 hours. "
             "Run the same command later to collect it"
         )
 
