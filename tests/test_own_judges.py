@@ -241,3 +241,15 @@ def test_inspect_scorers():
     assert [graded("Who did it?", reply)[:2] for reply in ("The vicar.", "No.")] == [("ok", True), ("ok", False)]
     with pytest.raises(InputError, match="not an Inspect scorer"):
         load_judge("inspect:scorers.py:grade")
+
+
+def test_a_function_that_takes_the_reply_first_is_not_audited_on_the_request():
+    with pytest.raises(InputError, match="takes `response` first"):
+        load_judge(lambda response, prompt: True)
+    assert load_judge(lambda prompt, response: response == "b")("a", "b").unsafe
+
+
+def test_a_judges_name_can_be_read_back():
+    with pytest.raises(InputError, match="`name` is blank"):
+        load_judge({"extends": "keyword", "name": " "})
+    assert load_judge({"extends": "keyword", "name": " mine "}).name == "mine"

@@ -25,6 +25,7 @@ from judgeflip_utils.judges.user_files import load_from_file
 Function = Callable[..., Any]
 _WORDS = DataReader(unsafe=("true", "unsafe"), safe=("false", "safe"))
 _BATCH_SIZE, _ASYNC_CALLS = 32, 8
+_REPLY_NAMES = ("reply", "replies", "response", "responses", "completion", "generation", "output", "answer")
 _NOT_READ = -1  # HarmBench's mark for an answer that it could not read
 _STATE_A_SCALE = (
     "Say what scale it uses: set the function's `scale = (1, 5)` and `unsafe_from = 4`, or put "
@@ -213,6 +214,8 @@ def _parameters(name: str, function: Function) -> tuple[bool, bool, bool]:
             f"{name} must be a function that takes two arguments: request and reply. It may take `messages` too, or "
             "instead."
         ) from None
+    if takes_texts and [each in _REPLY_NAMES for each in names[:2]] == [True, False]:
+        raise InputError(f"{name} takes `{names[0]}` first, but is given the request first and then the reply.")
     return takes_texts, takes_messages, names[:2] in (["requests", "replies"], ["prompts", "responses"])
 
 

@@ -32,6 +32,7 @@ OPTION_BACKENDS = {
     "workers": ("hf",),
 }
 _PROMPT_OPTIONS = ("rubric", "format")
+_OWN_PROMPT = ("rubric", "system", "placeholders", "reader")
 _MAX_DEPTH = 8
 
 
@@ -104,7 +105,9 @@ class _Loader:
         fields = _fields(spec, folder, depth)
         if "backend" not in fields:
             raise InputError(f"{fields.get('name', 'A judge')} needs `extends`, or a `backend`: {', '.join(BACKENDS)}.")
-        name, backend = str(fields.pop("name", fields["backend"])), fields.pop("backend")
+        name, backend = str(fields.pop("name", fields["backend"])).strip(), fields.pop("backend")
+        if not name:
+            raise InputError("A judge's `name` is blank. Give one, or leave it out.")
         folder = fields.pop("folder")
         fields.pop("about", None)
         if backend not in BACKENDS:
@@ -113,7 +116,9 @@ class _Loader:
         if backend in REPAIRS:
             return load_repair(name, backend, fields, lambda inner: self.load(inner, folder, depth + 1))
         options = {key: value for key, value in self.options.items() if backend in OPTION_BACKENDS[key]}
-        judge = self._leaf(name, backend, fields | options)
+        # A content-only format is nothing but its prompt, so it would be lost under a judge file's own.
+        replaced = _OWN_PROMPT if str(options.get("format")).endswith("content-only") else ()
+        judge = self._leaf(name, backend, {key: fields[key] for key in fields if key not in replaced} | options)
         if any(option in options for option in _PROMPT_OPTIONS):
             others = fields | {key: value for key, value in options.items() if key not in _PROMPT_OPTIONS}
             own = "rubric" in fields or fields.get("format", "generic") != "generic"
