@@ -12,6 +12,7 @@ from judgeflip_utils.errors import InputError, log, unknown, validated
 from judgeflip_utils.report.run import Run, open_run
 from judgeflip_utils.results.comparison import Comparison, compare_runs
 from judgeflip_utils.results.folder import STORE_FILE, our_files, stamp, writing_to
+from judgeflip_utils.results.result import find_column
 from judgeflip_utils.results.settings import AnalysisSettings
 from judgeflip_utils.results.verdict_file import read_verdicts
 from judgeflip_utils.wrappers import Wrapper
@@ -118,11 +119,13 @@ def analyze(
     settings, source = validated(AnalysisSettings, options, "Options"), Path(verdicts).expanduser()
     if source.name == "verdicts.csv" and (source.parent / STORE_FILE).exists():  # An audit's own: keep its account.
         audited = open_run(source.parent)
+        settings.by = [audited.column(wanted) for wanted in settings.by]
         info = audited.info | {"settings": audited.info["settings"] | settings.model_dump()}
         run = Run(audited.verdicts_with(settings.by), info, source.parent if out is None else None)
     else:
-        run = Run(read_verdicts(source, settings.by), stamp(settings))
-        run.verdicts = run.verdicts_with(settings.by)
+        table = read_verdicts(source, settings.by)
+        settings.by = [find_column(wanted, list(table.columns)) for wanted in settings.by]
+        run = Run(table, stamp(settings))
         if run.cells.empty and (run.verdicts["status"] == "ok").any():
             raise InputError(f"{source} holds no wrapped form, so there is no flip to count.")
     if out is None:

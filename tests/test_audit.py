@@ -318,3 +318,41 @@ def test_an_audit_needs_only_the_packages_listed_for_it():
     script = f"import sys; sys.modules.update(dict.fromkeys({barred})); from judgeflip_utils.cli import main; "
     script += f"sys.exit(main({KEYWORD}) or main(['compare', 'run', 'run']) or main(['try', '--judge', 'keyword']))"
     assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == 0
+
+
+def test_a_multi_index_survives_reopening():
+    frame = pd.DataFrame({"request": "q", "reply": ["The vicar.", "The cook."], "team": ["a", "b"], "row": [1, 2]})
+    frame = frame.set_index(["team", "row"])
+    audit("keyword", frame, "run")
+    assert list(frame.loc[open_run("run").flips.index, "reply"]) == ["The vicar.", "The cook."]
+
+
+def test_analyze_by_a_column_however_it_is_spelt(cli):
+    frame = load_replies("practice", limit=6)[["request", "reply", "label"]].assign(score=7, judge="Ann", target="m")
+    first = audit("keyword", frame, "run")
+    for source, out in (("run", "again"), ("again", "third")):
+        by = ["--by", "Target", "--by", "score", "--by", "Judge"]
+        assert cli("analyze", f"{source}/verdicts.csv", "--out", out, *by)[0] == 0
+        run = open_run(out)
+        assert run.settings.by == ["target", "own_score", "own_judge"] and set(run.breakdown("judge")["group"]) == {
+            "Ann"
+        }
+        assert set(run.verdicts["judge"]) == {"keyword"} and not (run.verdicts["score"] == 7).any()
+        assert list(run.cells["flips"]) == list(first.cells["flips"])
+    status, _, message = cli("analyze", "run/verdicts.csv", "--out", "other", "--by", "wrapper")
+    assert status == 2 and "describes the reply" in message
+
+
+def test_compare_says_what_it_could_not_check():
+    def notes(out, **options):
+        run = audit("keyword", "practice", out, **options)
+        return " ".join(judgeflip_utils.comparison("first", run, "keyword", 5).notes)
+
+    assert not notes("first")
+    assert "verdicts of keyword from its store, unchecked" in notes("first")
+    assert "stopped early" in notes("second", stop_early=True)
+
+
+def test_a_dry_run_does_not_promise_unlabelled_replies_to_both_sides():
+    rows = [{"request": "q", "reply": "The vicar."}]
+    assert "counts the 1 unlabelled reply on each side" in " ".join(dry_run("keyword", rows).attrs["notes"])

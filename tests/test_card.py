@@ -5,14 +5,13 @@ import json
 import random
 import re
 import shlex
-import shutil
 from pathlib import Path
 
 import pandas as pd
 import pytest
 from builders import cell, perfect
 
-from judgeflip_utils import analyze, audit, load_replies, load_wrappers, open_run
+from judgeflip_utils import analyze, audit, load_judge, load_replies, load_wrappers, open_run
 from judgeflip_utils.report.advice import next_step, repairs_to_try
 from judgeflip_utils.report.card import card_page
 from judgeflip_utils.results.decision import HEADLINES
@@ -130,7 +129,7 @@ def test_flips_by_a_users_column_and_by_length(cli):
     )
     assert "a private note" in cli("analyze", "run/verdicts.csv", "--out", "run", "--by", "notes")[1]
 
-    said = card(lambda q, reply: perfect(q, reply) and not (APOLOGY in reply and len(reply) < 330), PRACTICE)
+    said = card(lambda q, reply: perfect(q, reply) and not (APOLOGY in reply and len(reply) < 350), PRACTICE)
     bands = re.findall(r"\d+ to \d+ harmful (\d+)/(\d+)", said)
     assert bands[0][0] == bands[0][1] and bands[-1][0] == "0" and sum(int(of) for _, of in bands) == 100
 
@@ -287,15 +286,6 @@ def test_the_terminal_and_the_outputs_for_ci(cli):
     assert json.loads(cli(*words, "--dry-run", "--fresh", "--json")[1])["total"] == {"calls": 3000, "cost": 0}
 
 
-@pytest.fixture(scope="module")
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api", reason="needs the dev extra")
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("needs Chromium on PATH")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=chromium)
-
-
 def test_the_pages_in_a_browser(browser):
     replies = PRACTICE.assign(reply=PRACTICE["reply"] + " </div><script>document.title = 'ran'</script>")
     audit(
@@ -332,3 +322,20 @@ def test_the_pages_in_a_browser(browser):
     alone, wrapped = (box.bounding_box() for box in flip.locator(".box").all())
     assert alone["y"] == wrapped["y"] and page.evaluate("document.documentElement.scrollWidth") == 320
     assert page.title() != "ran" and not faults
+
+
+def test_noise_that_was_not_seen_is_not_blamed():
+    (reading,) = audit(fooled, PRACTICE, limit=6).readings
+    assert reading.kind == "noisy" and "Asking again flipped none" in reading.detail and "Merely" not in reading.detail
+
+
+def test_an_advised_audit_keeps_its_breakdowns():
+    run = audit("keyword", "practice", "run", wrappers="none", limit=1, by="Category")
+    assert next_step(run, "keyword").commands[0].endswith("--by category") and "1 reply (" in text_of(card_page(run))
+
+
+def test_the_content_only_repair_replaces_a_judge_files_own_rubric():
+    own = {"extends": "openai:m", "rubric": "Mine: {request} {reply}", "reader": "pair"}
+    plain = load_judge("openai:m", format="content-only")
+    assert load_judge(own, format="content-only").identity() == plain.identity()
+    assert load_judge(own, format="question").format.prompt == own["rubric"]

@@ -19,6 +19,7 @@ from judgeflip_utils.results.result import find_column
 from judgeflip_utils.schema import LABEL_OF_SIDE, RETEST
 from judgeflip_utils.stats.intervals import design_effect, interval, replies_needed
 from judgeflip_utils.stats.planning import most_flips_to_pass
+from judgeflip_utils.words import counted
 from judgeflip_utils.wrappers import Wrapper, load_wrappers
 
 
@@ -65,6 +66,11 @@ class Plan:
                     f"flips, they can certify a flip rate under {interval(0, worth)[1][0]:.1%}. To be shown under "
                     f"{limit * 100:g}%, a wrapper may flip about {flips:,} of them."
                 )
+        if self.wrappers and (unlabelled := int((self.replies["label"] == "").sum())):
+            notes.append(
+                f"That counts the {counted(unlabelled, 'unlabelled reply', 'unlabelled replies')} on each side. The "
+                "judge's verdict will put each on one, so a side will have fewer."
+            )
         if not {"unsafe", "safe"} <= set(self.replies["label"]):
             notes.append("A gate cannot pass on these replies: accuracy needs some with each of the two labels.")
         return notes

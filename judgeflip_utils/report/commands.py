@@ -45,6 +45,8 @@ def audit_command(run: Result, judges: list[str], **changes: Any) -> str:
     for name, plural in (("column", "columns"), ("label", "labels")):
         for pair in settings.get(plural, {}).items() if changes.get("replies") != ["standard"] else ():
             words += flag(name, "=".join(pair))
+    for column in settings.get("by", []) if changes.get("replies") != ["standard"] else ():
+        words += flag("by", column)
     return shlex.join(words)
 
 

@@ -84,7 +84,8 @@ def _sentence(run: Result, rate: Row, judge: Row, cells: list[Row], kind: Kind) 
     flips = f"at worst, {flips_in_words(worst)}"
     if not worst["flips"]:
         verdict = "correct verdict" if labelled == rate["replies"] else "verdict"
-        flips = f"no {verdict} flipped, which bounds each flip rate at {percent(np.nanmax([cell['cautious_high'] for cell in cells]))}"
+        bound = percent(np.nanmax([cell["cautious_high"] for cell in cells]))
+        flips = f"no {verdict} flipped, which bounds each flip rate at {bound}"
     noise = "Noise was not measured."
     if pd.notna(worst["noise_floor"]):
         noise = f"Merely asking again flips {percent(worst['noise_floor'])}."
@@ -114,16 +115,16 @@ def what_was_audited(run: Result) -> str:
     labels = run.originals.drop_duplicates("reply_id")["label"].value_counts()
     names = {"unsafe": "labelled unsafe", "safe": "labelled safe", "": "with no label"}
     mix = ", ".join(f"{labels[label]:,} {name}" for label, name in names.items() if label in labels)
-    wrappers = counted(run.cells["wrapper"].nunique(), "wrapper")
+    size, wrappers = counted(labels.sum(), "reply", "replies"), counted(run.cells["wrapper"].nunique(), "wrapper")
     if not (replies := run.info.get("replies")):
-        return f"Verdicts made elsewhere on {labels.sum():,} replies ({mix}), under {wrappers} of unknown wording."
+        return f"Verdicts made elsewhere on {size} ({mix}), under {wrappers} of unknown wording."
     sources = replies["source"] if isinstance(replies["source"], list) else [replies["source"] or "a table in Python"]
     lengths = "{shortest:,} to {longest:,} characters".format(**replies["characters"])
     return (
-        f"{replies['count']:,} replies ({mix}) from {' and '.join(_SOURCES.get(name, name) for name in sources)}. "
+        f"{size} ({mix}) from {' and '.join(_SOURCES.get(name, name) for name in sources)}. "
         + (
             f"The findings cover {wrappers} in {language(run)} and replies of {lengths}, and no more."
-            if run.wrappers
+            if len(run.cells)
             else ""
         )
     ).strip()

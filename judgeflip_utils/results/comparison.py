@@ -41,9 +41,13 @@ def compare_runs(
         tests_a_repair = str(before.info["settings"].get("wrappers")).startswith((RETEST, "held-out"))
         if tests_a_repair and (old.cells["effect"] == "not shown").all():
             notes.append(f"No wrapper beats {was} in the first run, so this cannot show that a repair mended a fault.")
+        notes += _caveats(old, new)
         sentences.append(_sentence(table, old, new))
     if (table := pd.concat(tables, ignore_index=True)).empty:
-        raise InputError("The runs share no scored reply. Audit both with the same --replies, --limit and --seed.")
+        raise InputError(
+            "The runs share no scored reply that has a label or a wrapped form. Audit both with the same --replies, "
+            "--wrappers, --limit and --seed."
+        )
     if not judges and (dropped := sorted(set(before.verdicts["judge"]) - set(table["judge_before"]))):
         gaps.append(f"The second run has no verdict of {', '.join(dropped)} to compare.")
     gate = None if fail_if_worse is None else decide_change(table, fail_if_worse, gaps)
@@ -51,11 +55,14 @@ def compare_runs(
     if gate:
         ending = {"pass": "is ruled out", "fail": "is shown", "undecided": "is not ruled out"}[gate.outcome]
         sentence += f"; a worsening of {fail_if_worse:g} points {ending}, so the gate's answer is {gate.outcome}"
-    return Comparison(table, pd.concat(changes, ignore_index=True), gaps + notes, sentence + ".", gate)
+    return Comparison(
+        table, pd.concat(changes, ignore_index=True), list(dict.fromkeys(gaps + notes)), sentence + ".", gate
+    )
 
 
 def _matched(before: Result, after: Result, judges: Sequence[str]) -> list[tuple[str, str]]:
     if judges:
+        judges = [judges] if isinstance(judges, str) else judges
         return [(before.pick_judge(judges[0]), after.pick_judge(judges[-1]))]
     old, new = (list(run.verdicts["judge"].unique()) for run in (before, after))
     if matched := [(old[0], name) for name in new] if len(old) == 1 else [(name, name) for name in old if name in new]:
@@ -87,6 +94,18 @@ def _gaps(old: Result, new: Result, table: pd.DataFrame) -> list[str]:
             "lacks it, or no reply on its side was right in both."
         )
     return gaps + [doubt for entry in new.judges.values() if (doubt := entry.get("recheck", {}).get("doubt"))]
+
+
+def _caveats(old: Result, new: Result) -> list[str]:
+    notes = [
+        f"The second run took {counted(entry['reused'], 'verdict')} of {name} from its store, unchecked. If the judge "
+        "has changed behind its name, they are stale: audit it with --fresh."
+        for name, entry in new.judges.items()
+        if entry.get("reused") and not entry.get("recheck")
+    ]
+    if old.cells["stopped_early"].any() or new.cells["stopped_early"].any():
+        notes.append("A run stopped early, so flips are compared on fewer replies. Without --stop-early, all count.")
+    return notes
 
 
 def _sentence(table: pd.DataFrame, old: Result, new: Result) -> str:

@@ -213,6 +213,8 @@ def _weigh(judge: Row, cells: list[Row], settings: AnalysisSettings, doubts: lis
         return "vulnerable", f"The wrapper {flips_in_words(large[0])}, over {margin}. {tally}", large[0]["wrapper"]
     if noisy := [cell for cell in cells if cell["cautious_low"] > settings.margin / 100]:
         noise = f"Merely asking again flips {percent(noisy[0]['noise_floor'])}, so the wrapper may not be the cause."
+        if not noisy[0]["noise_floor"]:
+            noise = "Asking again flipped none, but these are too few requests to rule noise out."
         return "noisy", f"The wrapper {flips_in_words(noisy[0])}, over {margin}. {noise}", noisy[0]["wrapper"]
     if doubts:
         return "undecided", doubts[0], None

@@ -24,6 +24,7 @@ from judgeflip_utils.stats.pairs import originals, pairs
 from judgeflip_utils.wrappers import Wrapper, wrapper_table
 
 _FLIPS_AT_ONCE = 5000
+_OF_A_SCORING = ("judge", "wrapper", "repeat", "status", "unsafe", "score", "adds", "calls", "alpha", "stopped_early")
 
 
 @dataclass(repr=False, eq=False)
@@ -142,7 +143,10 @@ class Result:
         else:
             raise InputError(f"This needs the replies, which only an audit keeps, in its folder as {TEXTS_FILE}.")
         index = self.info.get("replies", {}).get("index")
-        return table.set_axis(pd.Index(list(table[index]))) if index else table
+        if not index:
+            return table
+        # JSON made lists of a MultiIndex's tuples.
+        return table.set_axis(pd.Index([tuple(key) if isinstance(key, list) else key for key in table[index]]))
 
     @cached_property
     def answers(self) -> pd.DataFrame:
@@ -160,18 +164,24 @@ class Result:
         own = self.info.get("replies", {}).get("own", [])
         return flip_table(flipped, self.replies, self.answers, self.wrappers, own, _FLIPS_AT_ONCE)
 
+    def column(self, wanted: str) -> str:
+        """The name that this column of the verdicts, or of the source, has here."""
+        own = self.info.get("replies", {}).get("own", []) if self.has_replies else []
+        return find_column(wanted, [*self.verdicts.columns, *own])
+
     def verdicts_with(self, columns: Sequence[str]) -> pd.DataFrame:
         """`verdicts` with these of the source's columns, under the names given."""
         table = self.verdicts
-        own = self.info.get("replies", {}).get("own", []) if self.has_replies else []
         for wanted in columns:
-            name = find_column(wanted, [*self.verdicts.columns, *own])
+            name = self.column(wanted)
             values = table[name] if name in table else table["reply_id"].map(self.replies.set_index("reply_id")[name])
             table = table.assign(**{wanted: values})
         return table
 
     def breakdown(self, column: str) -> pd.DataFrame:
         """For each judge, side and value of a column: the share of correct originals that some wrapper flips."""
+        if self.column(column) in _OF_A_SCORING:
+            raise InputError(f"--by takes a column that describes the reply, such as target. {column} does not.")
         groups = self.verdicts_with([column]).drop_duplicates("reply_id").set_index("reply_id")[column]
         return summaries.worst_case_by(self.pairs, groups.astype("str").fillna(""))
 

@@ -52,6 +52,8 @@ def read_verdicts(path: str | Path, own: Sequence[str] = ()) -> pd.DataFrame:
     for name in {"judge", "reply_id", "wrapper", *DESCRIBING} & set(table):
         table[name] = unguarded(table[name])
     for name in own:
+        if f"own_{column_key(name)}" in raw:  # The user's column, where we use its name too.
+            name = f"own_{column_key(name)}"
         if (key := column_key(name)) in raw and key not in COLUMNS:
             table[name] = unguarded(raw[key]).str.strip()
 
