@@ -33,8 +33,8 @@ def say(text: str, style: str = "") -> None:
 
 def table(rows: pd.DataFrame, columns: Columns) -> None:
     """Columns side by side. Where the terminal is too narrow, the widest are folded."""
-    texts = [list(columns), *([cell(row) for cell in columns.values()] for row in rows.itertuples())]
-    texts = [[printable(str(text)) for text in line] for line in texts]
+    lines = [list(columns), *([str(cell(row)) for cell in columns.values()] for row in rows.itertuples())]
+    texts = [list(map(printable, line)) for line in lines]
     widths = [max(map(cell_len, column)) for column in zip(*texts, strict=True)]
     room = shutil.get_terminal_size().columns if sys.stdout.isatty() else 160
     while sum(widths) + 2 * (len(widths) - 1) > room and max(widths) > _NARROWEST_COLUMN:
