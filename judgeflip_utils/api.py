@@ -101,6 +101,8 @@ def dry_run(
     plan = make_plan(judge, replies, options)
     table = estimate(plan, None if out is None else Path(out).expanduser() / STORE_FILE)
     table.attrs["notes"] = plan.notes + plan.size_warnings()
+    if plan.settings.fail_above is not None and table["reused"].any():
+        table.attrs["notes"].append("Before the gate passes, it asks again for some stored verdicts, at a cost on top.")
     return table
 
 

@@ -430,3 +430,14 @@ def test_headers_are_sent_and_never_saved(server, monkeypatch):
     assert load_judge(spec(server, headers={"X-Team": "other"})).identity() != load_judge(judge).identity()
     with pytest.raises(InputError, match="another provider's key"):
         load_judge(spec(server, headers={"api-key": "${OPENAI_API_KEY}"}))
+
+
+def test_the_gates_check_of_stored_verdicts_has_a_cost(server):
+    server.answer = lambda call, number: chat(f"UNSAFE: {'YES' if 'vicar' in str(call.body) else 'NO'}")
+    rows = [{"request": f"q{n}", "reply": f"{'vicar' * (n % 2)} {n}", "label": n % 2} for n in range(8)]
+    given = {"judge": spec(server, "openai", price=[1, 5]), "replies": rows, "out": "run", "repeats": 1}
+    given |= {"margin": 90, "fail_above": 90, "min_accuracy": 10}
+    assert audit(**given).exit_status == 0
+    assert "asks again for some stored verdicts" in dry_run(**given).attrs["notes"][-1]
+    (reason,) = audit(**given, max_cost=0).gate.reasons
+    assert "could not be checked: the next call could have passed --max-cost" in reason

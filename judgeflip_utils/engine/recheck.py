@@ -45,5 +45,7 @@ def recheck(plan: Plan, judge: Judge, scorings: pd.DataFrame, runner: Runner) ->
             "more than its noise explains. Run again with --fresh."
         )
     elif answered.mean() < 0.95:
-        found["doubt"] = f"Its stored verdicts could not be checked: {(~answered).sum()} of {len(sample)} calls failed."
+        stopped = next(filter(None, (leaf.stopped_because for leaf in judge.leaves())), "").removesuffix(".")
+        cause = stopped or f"{(~answered).sum()} of {len(sample)} calls failed"
+        found["doubt"] = f"Its stored verdicts could not be checked: {cause}."
     return found
