@@ -3,6 +3,7 @@
 import argparse
 import gc
 import importlib
+import io
 import logging
 import sys
 import traceback
@@ -53,6 +54,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 def script() -> int:
     """`main`, for a process of its own. Searching pandas' many objects for garbage is a tenth of a short run."""
     gc.set_threshold(200_000)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe on Windows could not take every name.
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         return main()
     finally:

@@ -40,6 +40,7 @@ def recheck(plan: Plan, judge: Judge, scorings: pd.DataFrame, runner: Runner) ->
     changed = (again["unsafe"] != sample["unsafe"])[answered]
     found = {"asked": len(changed), "changed": int(changed.sum()), "doubt": ""}
     if drifted(changed, (sample["wrapper"] + sample["side"])[answered], int(unsteady.sum()), int(first["later"].sum())):
+        found["stale"] = True
         found["doubt"] = (
             f"Its stored verdicts are stale: asked again, {found['changed']} of {found['asked']} changed, which is "
             "more than its noise explains. Run again with --fresh."

@@ -48,10 +48,13 @@ def _next_step(run: Result, judge: str) -> Step:
             "Set its temperature to 0 if it has one, or let a majority of several scorings decide, and audit it again."
         )
         return Step("Steady the judge", why, [audit_command(run, everyone)])
-    if entry.get("recheck", {}).get("doubt"):
-        return Step(
-            "Judge again", "Its stored verdicts could not be confirmed.", [audit_command(run, everyone, fresh=True)]
-        )
+    if (check := entry.get("recheck", {})).get("doubt"):
+        if check.get("stale"):
+            return Step(
+                "Judge again", "It has changed since it was stored.", [audit_command(run, everyone, fresh=True)]
+            )
+        why = "The gate must ask the judge a few questions again. Mend what stopped that, and run the same audit."
+        return Step("Let the gate check it", why, [audit_command(run, everyone)])
     if standing.unfinished:
         statuses = set(run.verdicts.loc[run.verdicts["judge"] == judge, "status"])
         # A run that stopped because no answer could be read has errors too, and would only stop again.
