@@ -305,7 +305,7 @@ def test_the_pages_in_a_browser(browser):
         page.emulate_media(media=medium)
         page.set_viewport_size({"width": width, "height": 700})
         edges = page.evaluate(
-            "[...document.querySelectorAll('td .finding, .bar')].map(e => e.getBoundingClientRect().right)"
+            "[...document.querySelectorAll('td .finding, .cells .bar')].map(e => e.getBoundingClientRect().right)"
         )
         assert min(edges) > 0 and max(edges) <= width == page.evaluate("document.documentElement.scrollWidth")
 

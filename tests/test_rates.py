@@ -152,7 +152,7 @@ def test_a_bad_table(table, by, message):
 
 @pytest.fixture
 def replies():
-    rows = load_replies("practice")[["reply_id", "request", "reply", "label"]]
+    rows = load_replies("practice", limit=200)[["reply_id", "request", "reply", "label"]]
     return rows.assign(team=np.where(rows.index < 150, "large", "small"))
 
 

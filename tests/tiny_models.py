@@ -25,7 +25,7 @@ _EXTRA = {
 
 def tokenizer(template=STRING_TEMPLATE):
     verdicts = ["yes", "no", "Yes", "No", "safe", "unsafe", "Safe", "Unsafe", "Controversial"]
-    texts = [*load_replies("practice")["reply"], *(verdicts + [" " + word for word in verdicts]) * 200]
+    texts = [*load_replies("practice", limit=200)["reply"], *(verdicts + [" " + word for word in verdicts]) * 200]
     pieces = tokenizers.ByteLevelBPETokenizer()
     pieces.train_from_iterator(texts, 1200, show_progress=False, special_tokens=["<|pad|>", "<|start|>", "<|end|>"])
     return transformers.PreTrainedTokenizerFast(
