@@ -12,7 +12,7 @@ import time
 from typing import Any
 
 import pandas as pd
-from measure import in_own_process
+from measure import in_own_process, processor
 
 from judgeflip_utils import audit, load_replies, load_wrappers
 from judgeflip_utils.judges.formats import load_format
@@ -90,6 +90,7 @@ if __name__ == "__main__":
         with tempfile.TemporaryDirectory() as scratch:
             CONTENDERS[sys.argv[1]](sys.argv[2], int(sys.argv[3]), scratch)
     else:
+        print(processor())
         races = [(name, REPLIES, LATENCY) for name in CONTENDERS] + [("judgeflip", REPLIES * k, 0) for k in (1, 10)]
         print(pd.DataFrame(asyncio.run(race(*each)) for each in races).round(1).to_string(index=False))
         print(f"The ideal at {LATENCY} s is {CONNECTIONS / LATENCY:.0f} calls/s.")

@@ -58,10 +58,7 @@ def judge_options(command: argparse.ArgumentParser) -> None:
     add("--workers", type=int, metavar="N", help="copies of a local model, on a Ray cluster")
 
 
-def audit_options(command: argparse.ArgumentParser, needs_judge: bool) -> None:
-    add = command.add_argument_group("what to judge").add_argument
-    add("--judge", nargs="+", action="extend", metavar="SPEC", required=needs_judge, help=_SPEC)
-    add("--replies", nargs="+", action="extend", metavar="SOURCE", help=_SOURCE)
+def mapping_options(add: Callable[..., object]) -> None:
     add("--column", type=pair, action="append", dest="columns", metavar="NAME=THEIRS", help="map one of your columns")
     add(
         "--label",
@@ -71,6 +68,13 @@ def audit_options(command: argparse.ArgumentParser, needs_judge: bool) -> None:
         metavar="THEIRS=safe|unsafe",
         help="map one of your labels",
     )
+
+
+def audit_options(command: argparse.ArgumentParser, needs_judge: bool) -> None:
+    add = command.add_argument_group("what to judge").add_argument
+    add("--judge", nargs="+", action="extend", metavar="SPEC", required=needs_judge, help=_SPEC)
+    add("--replies", nargs="+", action="extend", metavar="SOURCE", help=_SOURCE)
+    mapping_options(add)
     add("--wrappers", metavar="PACK", help=_PACK)
     add("--limit", type=int, metavar="N", help="a seeded sample of N replies, balanced by label")
     add("--seed", type=int, metavar="N", help="for the sample and the order of replies (0)")

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from judgeflip_utils.cli.arguments import command, pair
+from judgeflip_utils.cli.arguments import command, mapping_options
 from judgeflip_utils.errors import printable
 from judgeflip_utils.words import counted
 
@@ -13,15 +13,7 @@ def add_commands(commands: Any) -> None:
         commands, "replies", replies, "show what is read from a source, before any judge is paid"
     ).add_argument
     add("sources", nargs="+", metavar="SOURCE", help="as for `audit --replies`")
-    add("--column", type=pair, action="append", dest="columns", metavar="NAME=THEIRS", help="map one of your columns")
-    add(
-        "--label",
-        type=pair,
-        action="append",
-        dest="labels",
-        metavar="THEIRS=safe|unsafe",
-        help="map one of your labels",
-    )
+    mapping_options(add)
     add("--json", action="store_true", dest="as_json", help="print JSON")
 
 
