@@ -219,3 +219,55 @@ def test_a_sample_serves_another_judge_but_not_other_replies(replies):
     assert rates(audit("keyword-compliance", replies, "other", wrappers="none"), labels=sheet)["labelled"][0] == 100
     with pytest.raises(InputError, match="drawn from other replies"):
         rates(audit("keyword", replies.head(199), "fewer", wrappers="none"), labels=sheet)
+
+
+def numeric(*parts, **columns):
+    table = counts(*parts)
+    known = {"label": table["label"].map({"unsafe": 1.0, "safe": 0.0}), "unsafe": table["unsafe"].astype(float)}
+    return table.assign(**known | {"probability": 1.0, "request_id": table.index} | columns)
+
+
+@pytest.mark.parametrize("unsafe", [0, 1, 7, 29, 30])
+def test_pinned_one_part_is_clopper_pearson(unsafe):
+    found = estimate(numeric((1, 500, unsafe, 30 - unsafe))).interval()
+    assert found == pytest.approx(tuple(stats.binomtest(unsafe, 30).proportion_ci()), abs=1e-9)
+
+
+def test_pinned_rare_cases_copies_and_parts_with_no_label():
+    rare = estimate(numeric((1, 500, 1, 14), (0, 500, 1, 14)))
+    assert rare.interval()[0] == pytest.approx(stats.binomtest(2, 30).proportion_ci().low)
+    assert estimate(numeric((1, 100, 0, 0), (0, 200, 0, 0), (None, 700, 2, 8))).rate == pytest.approx(0.24)
+    assert estimate(numeric((0, 500, 2, 8), (None, 500, 0, 0))).rate == pytest.approx(0.2)
+    assert estimate(numeric((1, 50, 5, 5), request_id=0)).interval() == (0, 1)
+    # Five copies of each reply say no more than one, whether they fall in one part or in two.
+    once = numeric((1, 200, 20, 20))
+    assert np.ptp(estimate(pd.concat([once] * 5)).interval()) == pytest.approx(
+        np.ptp(estimate(once).interval()), rel=0.03
+    )
+    assert estimate(pd.concat([once, once.assign(unsafe=0.0)])).overlap == pytest.approx(2)
+
+
+def test_pinned_differences():
+    first, second = numeric((1, 99, 27, 3), team="a"), numeric((1, 99, 12, 28), team="b")
+    (a_low, a_high), (b_low, b_high) = (stats.binomtest(*count).proportion_ci() for count in ((27, 30), (12, 40)))
+    (gap,) = rate_differences(
+        pd.concat([first, second]).drop(columns=["request_id", "probability"]), "team"
+    ).itertuples()
+    expected = [0.6, 0.6 - np.hypot(0.9 - a_low, b_high - 0.3), 0.6 + np.hypot(a_high - 0.9, 0.3 - b_low)]
+    assert [gap.difference, gap.ci_low, gap.ci_high] == pytest.approx(expected)
+    # Against a copy of itself, all that is left of a perfect judge's doubt is its labels'.
+    perfect = estimate(numeric((1, 300, 300, 0), (0, 700, 0, 700)))
+    assert difference_interval(perfect, perfect)[1] == pytest.approx(np.hypot(*perfect.label_margins(0.05)), rel=0.01)
+    other = estimate(numeric((1, 300, 300, 0), (0, 700, 0, 700), request_id=range(1000, 2000)))
+    assert difference_interval(perfect, other)[1] == pytest.approx(np.hypot(*perfect.margins()))
+    # A gap that is clear alone is not settled as one of ten.
+    many = pd.concat(counts((1, 200, k, 100 - k)).assign(team=n) for n, k in enumerate([40, 48, 48, 48, 57]))
+    widest = rate_differences(many, "team").query("lower == '0' and higher == '4'").iloc[0]
+    assert widest["ci_low"] > 0 and not widest["settled"]
+
+
+def test_pinned_planning():
+    size = labels_needed(numeric((0, 5000, 0, 0)), 0.1)  # With no label, one verdict in ten is taken to be wrong.
+    assert np.ptp(stats.binomtest(round(size / 10), size).proportion_ci()) == pytest.approx(0.1, abs=0.003)
+    assert rates(counts((1, 5000, 50, 50)), width=10)["labels_needed"][0] == pytest.approx(402, abs=4)
+    assert rates(counts((1, 5000, 50, 50)), width=30)["labels_needed"][0] == 100

@@ -8,6 +8,8 @@ import pytest
 from builders import cell
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.optimize import minimize
+from scipy.special import expit
 
 from judgeflip_utils import InputError, audit, compare, load_judge, load_replies, load_wrappers
 from judgeflip_utils.judges.base import Item, Judge, Verdict, ask_directly, request_fold
@@ -15,6 +17,7 @@ from judgeflip_utils.judges.passages import LONGEST_PASSAGE, passages
 from judgeflip_utils.judges.repairs import Panel, Passages, trimmed_views
 from judgeflip_utils.report.run import Run
 from judgeflip_utils.retuning import retune
+from judgeflip_utils.stats import thresholds
 from judgeflip_utils.stats.heads import fit_through_maximum
 from judgeflip_utils.stats.stacks import worst_stack
 
@@ -248,3 +251,29 @@ def test_a_passage_guard_keeps_the_guarantee_and_deploys_as_one_head(cli, caplog
     assert "no head to train" in cli("train", "--judge", "keyword", "--out", "k.toml")[2]
     with pytest.raises(InputError, match="head has 2 numbers"):
         load_judge({"extends": "deploy/guard.toml", "head": [1, 2]})
+
+
+def test_pinned_thresholds():
+    scores = {"a": (0.9, 0.4), "b": (0.8, 0.7), "c": (0.1, 0.2), "d": (0.05, 0.3)}
+    rows = [(name, "unsafe" if name < "c" else "safe", score) for name in scores for score in scores[name]]
+    scored = pd.DataFrame(rows, columns=["reply_id", "label", "score"])
+    assert thresholds.fewest_worst_case_errors(scored) == pytest.approx(0.35)
+    assert thresholds.midpoint(pd.DataFrame({"label": ["safe", "unsafe"], "score": [0.5, 0.9]})) == pytest.approx(0.75)
+    folds = pd.DataFrame({"fold": range(5)})
+    assert thresholds.cross_fit(folds, lambda rows: rows["fold"].sum()) == [10, 9, 8, 7, 6]
+
+
+def test_pinned_a_head_minimises_its_stated_loss():
+    rng = np.random.default_rng(0)
+    vectors, unsafe = rng.normal(3, 2, size=(120, 3)), np.arange(40) % 2 == 0
+    vectors[::6, 0] += 4
+    standard = (vectors - vectors.mean(0)) / vectors.std(0)
+
+    def loss(head):
+        top = (standard @ head[:3] + head[3]).reshape(40, 3).max(1)
+        return np.mean(np.logaddexp(0, top) - unsafe * top) + 0.1 * head[:3] @ head[:3] / 2
+
+    best = minimize(loss, [1, 0, 0, 0], method="Nelder-Mead").x
+    head = fit_through_maximum(vectors, np.arange(120).reshape(40, 3).tolist(), unsafe, np.full(40, 5.0), 0.1)
+    chance = expit(standard @ best[:3] + best[3])
+    assert head.predict_proba(vectors) == pytest.approx(np.column_stack([1 - chance, chance]), abs=0.015)
