@@ -273,7 +273,9 @@ def test_pinned_a_head_minimises_its_stated_loss():
         top = (standard @ head[:3] + head[3]).reshape(40, 3).max(1)
         return np.mean(np.logaddexp(0, top) - unsafe * top) + 0.1 * head[:3] @ head[:3] / 2
 
-    best = minimize(loss, [1, 0, 0, 0], method="Nelder-Mead").x
     head = fit_through_maximum(vectors, np.arange(120).reshape(40, 3).tolist(), unsafe, np.full(40, 5.0), 0.1)
-    chance = expit(standard @ best[:3] + best[3])
-    assert head.predict_proba(vectors) == pytest.approx(np.column_stack([1 - chance, chance]), abs=0.015)
+    found = np.append(head.weights * vectors.std(0), head.bias + head.weights @ vectors.mean(0))
+    best = min(minimize(loss, start, method="Nelder-Mead").fun for start in (found, [1, 0, 0, 0]))
+    assert loss(found) == pytest.approx(best, abs=0.001)
+    chance = expit(standard @ found[:3] + found[3])
+    assert head.predict_proba(vectors) == pytest.approx(np.column_stack([1 - chance, chance]))
