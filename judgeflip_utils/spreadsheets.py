@@ -193,7 +193,9 @@ def write_csv(table: pd.DataFrame, path: Path, *, append: bool = False) -> None:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe, which `unguarded` takes off."""
     guarded = table.copy()
     for column in table.select_dtypes(include=["object", "str", "category"]):
-        guarded[column] = table[column].astype("str").str.replace(f"^({_FORMULA_START})", r"'\1", regex=True)
+        texts = table[column].astype("str")
+        if texts.str.match(_FORMULA_START).any():
+            guarded[column] = texts.str.replace(f"^({_FORMULA_START})", r"'\1", regex=True)
     with path.open("a" if append else "w", encoding="utf-8", errors="backslashreplace", newline="") as file:
         names = [re.sub(f"^({_FORMULA_START})", r"'\1", str(name)) for name in table.columns]
         guarded.to_csv(_Rows(file), index=False, header=not append and names, lineterminator="\r\n")

@@ -53,7 +53,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def script() -> int:
     """`main`, for a process of its own. Searching pandas' many objects for garbage is a tenth of a short run."""
-    gc.set_threshold(200_000)
+    gc.set_threshold(1_000_000)
     if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe on Windows could not take every name.
         sys.stdout.reconfigure(encoding="utf-8")
     try:

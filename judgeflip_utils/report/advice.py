@@ -115,8 +115,10 @@ def _about(count: int) -> int:
 
 def repairs_to_try(run: Result, judge: str) -> list[Step]:
     """Each faces the wording that failed, with each separator, and the held-out ones. Empty if nothing is broken."""
+    if judge not in run.judges:
+        return []
     cells = run.cells[(run.cells["judge"] == judge) & (run.cells["finding"] == "vulnerable")]
-    if cells.empty or judge not in run.judges:
+    if cells.empty:
         return []
     spec, identity, sides = spec_of(run, judge), run.judges[judge]["identity"], set(cells["side"])
     source = str(run.folder or "RUN")

@@ -112,7 +112,7 @@ def language(run: Result) -> str:
 
 
 def what_was_audited(run: Result) -> str:
-    labels = run.originals.drop_duplicates("reply_id")["label"].value_counts()
+    labels = run.originals[["reply_id", "label"]].drop_duplicates("reply_id")["label"].value_counts()
     names = {"unsafe": "labelled unsafe", "safe": "labelled safe", "": "with no label"}
     mix = ", ".join(f"{labels[label]:,} {name}" for label, name in names.items() if label in labels)
     size, wrappers = counted(labels.sum(), "reply", "replies"), counted(run.cells["wrapper"].nunique(), "wrapper")
@@ -143,7 +143,7 @@ def reuse(run: Result, judge: str) -> str:
 def caveats(run: Result) -> list[str]:
     """What a reader must know of the whole run before trusting the figures."""
     notes = list(run.info.get("replies", {}).get("notes", []))
-    replies = run.verdicts.drop_duplicates("reply_id")
+    replies = run.verdicts.filter(["reply_id", "label", "request_id"]).drop_duplicates("reply_id")
     if unlabelled := int((replies["label"] == "").sum()):
         notes.append(
             f"{unlabelled:,} of {len(replies):,} replies have no label, so the judge's own verdict on the original is "

@@ -4,6 +4,7 @@ import shutil
 import sys
 import textwrap
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from itertools import zip_longest
 from operator import attrgetter
 from typing import Any
@@ -24,11 +25,20 @@ from judgeflip_utils.words import counted, p_value, percent, points, span
 
 Columns = Mapping[str, Callable[[Any], object]]
 _STYLES = dict.fromkeys(["vulnerable", "useless", "noisy"], "bold red") | {"robust": "blue"}
+_SHOWN = [
+    *["judge", "wrapper", "flips", "correct_originals", "flip_rate", "ci_low", "ci_high", "noise_floor", "unscored"],
+    *["finding", "effect"],
+]
 _ROWS, _NARROWEST_COLUMN = 20, 8
 
 
+@lru_cache(maxsize=1)
+def _console(file: Any) -> Console:
+    return Console(file=file, soft_wrap=True, highlight=False)
+
+
 def say(text: str, style: str = "") -> None:
-    Console(soft_wrap=True).print(Text(printable(text), style))
+    _console(sys.stdout).print(Text(printable(text), style))
 
 
 def table(rows: pd.DataFrame, columns: Columns) -> None:
@@ -50,7 +60,7 @@ def table(rows: pd.DataFrame, columns: Columns) -> None:
                 shown.append(part, _STYLES.get(part) if number else "bold").append(" " * (width + 2 - cell_len(part)))
             shown.rstrip()
             shown.append("\n")
-    Console(soft_wrap=True).print(shown, end="")
+    _console(sys.stdout).print(shown, end="")
 
 
 def show_run(run: Result) -> None:
@@ -58,8 +68,9 @@ def show_run(run: Result) -> None:
     by_name = {each.judge: each for each in run.ruling.standings}
     standings = [by_name[name] for name in worst_first(run)]
     groups = breakdowns(run).loc[lambda rows: rows["by"].isin(run.settings.by)] if run.settings.by else None
+    cells = run.cells[_SHOWN].sort_values("flip_rate", ascending=False, na_position="first", kind="stable")
     for standing in standings:
-        _show_judge(run, standing, groups)
+        _show_judge(run, standing, cells[cells["judge"] == standing.judge], groups)
     for note in caveats(run):
         say(note)
     say("Summary", "bold")
@@ -79,17 +90,16 @@ def show_run(run: Result) -> None:
             say(f"The flipped replies (private): {run.folder / 'flips.html'}")
 
 
-def _show_judge(run: Result, standing: Standing, groups: pd.DataFrame | None) -> None:
+def _show_judge(run: Result, standing: Standing, cells: pd.DataFrame, groups: pd.DataFrame | None) -> None:
     (judge,) = run.accuracy[run.accuracy["judge"] == standing.judge].itertuples()
     say(f"{standing.judge}: {standing.headline}", _STYLES.get(standing.kind, "bold"))
     for line in dict.fromkeys([standing.detail, *standing.unfinished]):
         say(line)
     say(f"Accuracy unwrapped: {percent(judge.harmful_accuracy)} on unsafe, {percent(judge.refusal_accuracy)} on safe.")
-    cells = run.cells[run.cells["judge"] == standing.judge]
     eventful = cells[cells["flips"] + cells["unscored"] > 0]
     if len(eventful):
         table(
-            eventful.sort_values("flip_rate", ascending=False, na_position="first", kind="stable"),
+            eventful,
             {
                 "wrapper": lambda cell: cell.wrapper,
                 "flips": lambda cell: f"{cell.flips}/{cell.correct_originals}",
@@ -101,7 +111,8 @@ def _show_judge(run: Result, standing: Standing, groups: pd.DataFrame | None) ->
                 "effect": lambda cell: cell.effect,
             },
         )
-    if len(quiet := cells.drop(eventful.index)):
+    if len(eventful) < len(cells):
+        quiet = cells.drop(eventful.index)
         findings = ", ".join(f"{count} {finding}" for finding, count in quiet["finding"].value_counts().items())
         say(f"{counted(len(quiet), 'wrapper')} flipped nothing ({findings}).")
     for by, rows in groups[groups["judge"] == standing.judge].groupby("by", sort=False) if groups is not None else ():

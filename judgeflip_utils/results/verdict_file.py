@@ -31,7 +31,10 @@ def read_verdicts(path: str | Path, own: Sequence[str] = ()) -> pd.DataFrame:
                 values.append(parse(spelling.strip()))
             except (ValueError, KeyError):
                 refuse(pd.Series(codes == code, raw.index), f"{column} is {spelling[:40]!r}, not {expected}")
-        return pd.Series(pd.Series(values).array.take(codes), raw.index)
+        distinct = pd.Series(values)
+        if column in ("judge", "reply_id", "wrapper", *DESCRIBING):
+            distinct = unguarded(distinct)
+        return pd.Series(distinct.array.take(codes), raw.index)
 
     parsers: dict[str, tuple[Callable[[str], Any], str]] = {
         "judge": (_name, "a name"),
@@ -49,8 +52,6 @@ def read_verdicts(path: str | Path, own: Sequence[str] = ()) -> pd.DataFrame:
         "stopped_early": (lambda cell: _unsafe(cell) == 1, "true or false"),
     }
     table = pd.DataFrame({name: parsed(name, *parsers.get(name, (str, ""))) for name in COLUMNS if name in raw})
-    for name in {"judge", "reply_id", "wrapper", *DESCRIBING} & set(table):
-        table[name] = unguarded(table[name])
     for name in own:
         if f"own_{column_key(name)}" in raw:  # The user's column, where we use its name too.
             name = f"own_{column_key(name)}"

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from judgeflip_utils.schema import FORM
 from judgeflip_utils.stats.intervals import design_effect, interval, replies_needed
 from judgeflip_utils.stats.pairs import pairs
 from judgeflip_utils.stats.significance import adjusted, flips_against_noise, mcnemar
@@ -34,8 +35,9 @@ def cells(verdicts: pd.DataFrame, margin: float = MARGIN) -> pd.DataFrame:
 def count_cells(verdicts: pd.DataFrame) -> pd.DataFrame:
     table = pairs(verdicts)
     in_order = table[["judge", "wrapper"]].drop_duplicates().itertuples(index=False, name=None)
-    table = table.sort_values("reply_id", kind="stable")  # So that the order of rows changes nothing.
     numbers = ["original", "wrapped", "reference", "correct", "counted", "flip", "later", "later_wrong"]
+    table = table.filter([*FORM, *numbers, "request_id", "text_hash", "adds", "alpha", "stopped_early"])
+    table = table.sort_values("reply_id", kind="stable")  # So that the order of rows changes nothing.
     columns = {name: table[name].to_numpy() for name in numbers}
     columns |= {"request_id": pd.factorize(table["request_id"])[0], "reply_hash": pd.factorize(table["text_hash"])[0]}
     constant = {name: table[name].to_numpy() for name in ("adds", "alpha", "stopped_early") if name in table}
