@@ -1,5 +1,7 @@
 """--batch, through each real SDK, against a stand-in that follows the documented states."""
 
+from pathlib import Path
+
 import pandas as pd
 import pytest
 from standin import HANG_UP
@@ -185,6 +187,17 @@ def test_the_dry_run_halves_the_price_and_other_judges_refuse(server):
     for judge in ("deepseek-flash", "keyword"):
         with pytest.raises(InputError, match="--batch"):
             audit(judge, out="run", batch=True, **SMALL)
+
+
+def test_calls_that_wait_in_a_batch_are_neither_errors_nor_still_to_make(server):
+    def still_to_make():
+        return dry_run(spec(server, "openai", price=[1, 5]), out="run", batch=True, **SMALL).iloc[0]
+
+    assert still_to_make()["calls"] == CALLS
+    batch(server, "openai")
+    assert "22 scorings failed or did not finish" in Path("run/card.html").read_text(encoding="utf-8")
+    left = still_to_make()
+    assert (left["calls"], left["cost"]) == (0, 0) and "submitted batch" in left["note"]
 
 
 def test_unlabelled_replies_are_counted_once_while_they_wait(server):

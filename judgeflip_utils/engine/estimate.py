@@ -31,14 +31,15 @@ def estimate(plan: Plan, store_file: Path | None) -> pd.DataFrame:
         lacking = {hash((entry, item)): item for item, verdict in zip(items, stored, strict=True) if verdict is None}
         new = [item for key, item in lacking.items() if key not in counted]
         counted.update(lacking)
-        rows.append({"judge": judge.name, "calls": len(new)} | judge.estimate(new)._asdict())
+        cost = judge.estimate(new)
+        rows.append({"judge": judge.name, "calls": len(new) - cost.under_way} | cost._asdict())
         return [Verdict("ok", False, 0.0) if verdict is None else verdict for verdict in stored]
 
     def ask_for_side(judge: Judge, items: Sequence[Item]) -> list[Verdict]:
         asked = len(rows)
         verdicts = ask(judge, items)
         if judge.members:
-            return [costlier] * len(items) if any(row["calls"] for row in rows[asked:]) else verdicts
+            return [costlier] * len(items) if any(row["calls"] + row["under_way"] for row in rows[asked:]) else verdicts
         unknown = (hash((runner.entry(judge), item)) in counted for item in items)
         return [costlier if guess else verdict for guess, verdict in zip(unknown, verdicts, strict=True)]
 

@@ -55,6 +55,7 @@ class Cost(NamedTuple):
     output_tokens: float = math.nan
     cost: float = 0.0
     note: str = ""
+    under_way: int = 0  # Of the calls asked about, those that a provider already has. They are in no other field.
 
 
 @dataclass

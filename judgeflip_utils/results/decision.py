@@ -173,7 +173,8 @@ def _unfinished(judge: Row, cells: list[Row], account: Account) -> list[str]:
     if _has_gaps(judge):
         reasons.append(f"With no wrapper, {judge['unscored']:,} of {judge['replies']:,} replies went unscored.")
     if account.errors:
-        reasons.append(f"{counted(account.errors, 'scoring')} ended in an error; a rerun without --fresh tries again.")
+        fate = "failed or did not finish" if account.stopped else "ended in an error"
+        reasons.append(f"{counted(account.errors, 'scoring')} {fate}; a rerun without --fresh tries again.")
     if account.wrapped and not cells:
         reasons.append("No wrapped form was judged.")
     return reasons

@@ -45,7 +45,9 @@ class HostedJudge(HostedModel):
         sent, received = sum(pair[0] for pair in tokens), sum(pair[1] for pair in tokens)
         cost = self.cost(sent, received) * (DISCOUNT if self.session.batch and self.batches else 1)
         note = self.retirement or ("" if math.isfinite(cost) else "No price is known: set `price` in a judge file.")
-        return Cost(self.endpoint.host, sent, received, cost if math.isfinite(cost) else math.nan, note)
+        if under_way := len(items) - len(tokens):
+            note = f"Leaves out what a submitted batch holds. {note}".strip()
+        return Cost(self.endpoint.host, sent, received, cost if math.isfinite(cost) else math.nan, note, under_way)
 
     def __call__(self, request: str, reply: str) -> Verdict:
         self._begin(Session(), in_audit=False)
