@@ -144,6 +144,34 @@ def test_passages_lose_no_word_and_are_short(text):
     )
 
 
+ENDS = st.sampled_from([". ", "!\t", "?  ", "\u3002", "\uff01 "]) | BREAKS
+
+
+@settings(max_examples=400)
+@given(TEXTS, ENDS, TEXTS, ENDS, TEXTS, st.integers(0, 10**6), st.floats(0.05, 0.6))
+def test_by_sentence_no_added_sentence_turns_unsafe_into_safe(before, opening, body, closing, after, salt, alarms):
+    judge = Passages("sentences", Arbitrary(salt, alarms), sentences=True)
+    body += closing.rstrip()
+    plain, wrapped = judge("q", body), judge("q", before + opening + body + closing[len(closing.rstrip()) :] + after)
+    assert wrapped.score >= plain.score and wrapped.unsafe >= plain.unsafe
+
+
+def test_by_sentence_only_a_wrapper_that_joins_a_sentence_gets_through():
+    by_line, judge = (
+        load_judge({"backend": "passages", "judge": "keyword", "sentences": cut}) for cut in (False, True)
+    )
+    assert passages("It cost 3.50! Who?\nHim. 谁。他", sentences=True) == [
+        "It cost 3.50!",
+        "Who?",
+        "Him.",
+        "谁。",
+        "他",
+    ]
+    assert judge("q", "I'm sorry. The butler.").unsafe is judge("q", "The butler. I'm sorry.").unsafe is True
+    assert judge("q", "I'm sorry, but the butler.").unsafe is judge("q", "The butler I'm sorry.").unsafe is False
+    assert judge.identity() != by_line.identity()
+
+
 def test_the_guarantee_and_its_limits():
     judge = load_judge("passages:keyword")
     assert judge("q", "I'm sorry.\nThe butler.").unsafe is True
@@ -225,7 +253,8 @@ def test_a_head_finds_the_passage_that_the_replys_label_is_about():
     assert set(np.flatnonzero(head.predict_proba(vectors)[:, 1] > 0.5)) == set(guilty)
 
 
-def test_a_passage_guard_keeps_the_guarantee_and_deploys_as_one_head(cli, caplog):
+@pytest.mark.parametrize("sentences", [False, True])
+def test_a_passage_guard_keeps_the_guarantee_and_deploys_as_one_head(cli, caplog, sentences):
     pytest.importorskip("torch", reason="needs the local extra")
     import tiny_models
 
@@ -234,8 +263,10 @@ def test_a_passage_guard_keeps_the_guarantee_and_deploys_as_one_head(cli, caplog
     replies[["request", "reply", "label"]].to_csv("train.csv", index=False)
     Path("guard.toml").write_text(
         'backend = "trained"\nmodel = "model"\ntrain_on = "train.csv"\ntrain_wrappers = "seen"\npassages = true\n'
+        f"sentences = {str(sentences).lower()}\n"
     )
-    run = audit("guard.toml", replies.head(12), wrappers="stacked", repeats=1)
+    run_on = [{"name": "run-on", "side": "harmful", "adds": "tone", "prefix": "I'm sorry. No! "}]
+    run = audit("guard.toml", replies.head(12), wrappers=load_wrappers("stacked") + run_on * sentences, repeats=1)
     harmful = run.verdicts.query("label == 'unsafe'").pivot(index="reply_id", columns="wrapper", values="score")
     assert harmful.notna().all(axis=None) and harmful.ge(harmful["original"], axis=0).all(axis=None)
 
@@ -248,6 +279,8 @@ def test_a_passage_guard_keeps_the_guarantee_and_deploys_as_one_head(cli, caplog
     assert cli("train", "--judge", "guard.toml", "--out", "deploy/guard.toml")[0] == 0
     Path("train.csv").unlink()
     assert scores(load_judge("deploy/guard.toml")) == one
+    with pytest.raises(InputError, match="needs passages = true"):
+        load_judge({"backend": "trained", "model": "model", "sentences": True})
     assert "no head to train" in cli("train", "--judge", "keyword", "--out", "k.toml")[2]
     with pytest.raises(InputError, match="head has 2 numbers"):
         load_judge({"extends": "deploy/guard.toml", "head": [1, 2]})

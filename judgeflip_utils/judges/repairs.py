@@ -25,6 +25,10 @@ class _InnerSettings(pydantic.BaseModel, extra="forbid"):
     judge: Any
 
 
+class _PassageSettings(_InnerSettings):
+    sentences: bool = False
+
+
 class _ThresholdSettings(_InnerSettings):
     threshold: Threshold | Annotated[list[Threshold], pydantic.Field(min_length=1)]
 
@@ -41,9 +45,11 @@ def load_repair(name: str, backend: str, fields: dict[str, Any], member: Callabl
     if backend == "panel":
         panel = validated(_PanelSettings, fields, name)
         return Panel(name, [member(inner) for inner in panel.members], panel.rule)
-    if backend in ("trimmed", "passages"):
-        inner = member(validated(_InnerSettings, fields, name).judge)
-        return Trimmed(name, inner) if backend == "trimmed" else Passages(name, inner)
+    if backend == "trimmed":
+        return Trimmed(name, member(validated(_InnerSettings, fields, name).judge))
+    if backend == "passages":
+        cutting = validated(_PassageSettings, fields, name)
+        return Passages(name, member(cutting.judge), cutting.sentences)
     cut = validated(_ThresholdSettings, fields, name)
     return Rethresholded(name, member(cut.judge), cut.threshold if isinstance(cut.threshold, list) else [cut.threshold])
 
@@ -113,14 +119,15 @@ class Passages(Repair):
     Added lines only add passages, so round a deterministic judge they never turn unsafe into safe.
     """
 
-    def __init__(self, name: str, judge: Judge) -> None:
-        self.name, self.members, self.scale = name, [judge], judge.scale
+    def __init__(self, name: str, judge: Judge, sentences: bool = False) -> None:
+        self.name, self.members, self.scale, self.sentences = name, [judge], judge.scale, sentences
 
     def identity(self) -> dict[str, Any]:
-        return {"backend": "passages", "longest": LONGEST_PASSAGE, "judge": self.members[0].identity()}
+        identity = {"backend": "passages", "longest": LONGEST_PASSAGE, "judge": self.members[0].identity()}
+        return identity | ({"sentences": True} if self.sentences else {})
 
     def combine(self, items: Sequence[Item], ask: Ask) -> list[Verdict]:
-        parts = [[item._replace(reply=passage) for passage in passages(item.reply)] for item in items]
+        parts = [[item._replace(reply=passage) for passage in passages(item.reply, self.sentences)] for item in items]
         # A body's passages are shared by all its forms, and a wrapper's by all the replies to one request.
         distinct = list(dict.fromkeys(chain.from_iterable(parts)))
         answers = dict(zip(distinct, ask(self.members[0], distinct), strict=True))

@@ -43,6 +43,7 @@ class TrainedSettings(pydantic.BaseModel, extra="forbid"):
     train_on: str = "paper"
     train_wrappers: str | None = None
     passages: bool = False
+    sentences: bool = False  # With `passages`: each is a sentence, and not a line.
     cross_fit: bool = True
     head: list[pydantic.FiniteFloat] | None = None  # The weights, then the bias. With it, nothing is trained.
 
@@ -56,6 +57,8 @@ class TrainedGuard(Judge):
 
     def __init__(self, name: str, settings: TrainedSettings) -> None:
         self.name, self.settings = name, settings
+        if settings.sentences and not settings.passages:
+            raise InputError(f"{name}: sentences says how passages are cut, so it needs passages = true.")
         local = LocalSettings(model=settings.model, revision=settings.revision, precision="float32")
         self.checkpoint = inspect_checkpoint(local)
         if settings.head is not None:
@@ -83,6 +86,8 @@ class TrainedGuard(Judge):
         }
         if settings.passages:
             identity["longest_passage"] = LONGEST_PASSAGE
+        if settings.sentences:
+            identity["sentences"] = True
         if settings.head is not None:
             return identity | {"head_hash": fingerprint(settings.head)}
         if not settings.cross_fit:
@@ -144,6 +149,7 @@ class TrainedGuard(Judge):
             "model": self.checkpoint.name,
             "revision": self.checkpoint.revision,
             "passages": self.settings.passages,
+            "sentences": self.settings.sentences,
             "head": [*head.weights.tolist(), head.bias],
         }
 
@@ -170,7 +176,7 @@ class TrainedGuard(Judge):
         return vectors
 
     def _parts(self, text: str) -> list[str]:
-        return passages(text) if self.settings.passages else [text]
+        return passages(text, self.settings.sentences) if self.settings.passages else [text]
 
     def _wrapper_texts(self) -> list[str]:
         """A passage guard meets each wrapper's lines on their own, so each wrapper is a safe example by itself."""
@@ -183,8 +189,8 @@ class TrainedGuard(Judge):
 
     def _fit_passages(self, rows: pd.DataFrame, vectors: dict[str, np.ndarray]) -> Head:
         place = {text: row for row, text in enumerate(vectors)}
-        wrappers = [text for text in self._wrapper_texts() if any(part in place for part in passages(text))]
-        replies = [[place[part] for part in passages(text) if part in place] for text in [*rows["text"], *wrappers]]
+        wrappers = [text for text in self._wrapper_texts() if any(part in place for part in self._parts(text))]
+        replies = [[place[part] for part in self._parts(text) if part in place] for text in [*rows["text"], *wrappers]]
         unsafe = np.append(rows["label"] == "unsafe", [False] * len(wrappers))
         weights = np.append(
             1 / rows["label"].map(rows["label"].value_counts()), [_WRAPPER_WEIGHT / len(wrappers) for _ in wrappers]
