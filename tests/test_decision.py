@@ -290,3 +290,25 @@ def test_what_would_decide_when_forms_are_unscored_or_accuracy_is_near_its_minim
     assert needs(cell(100, unscored=8)) is None
     assert needs(cell(100, flips=9, unscored=10)) == more_to_decide(0.1, 100, 0.05)
     assert needs(misjudging(200, 50)) == more_to_decide(0.75, 200, 0.7)
+
+
+def test_the_decision_gives_the_true_cause():
+    assert "Merely asking again flips 20.0%" in ruling(cell(300, flips=60, noisy=60)).standings[0].detail
+    assert "ended in an error" in ruling(cell(300), Account(errors=1)).standings[0].detail
+    assert "j under w: any number may flip, and the limit is 5%" in ruling(misjudging(2, 2), fail_above=5).gate.reasons
+    assert "there are no verdicts" not in ruling(cell(300, flips=15), fail_above=5).gate.reasons
+
+
+def test_a_small_effect_does_not_hide_a_rate_over_the_margin():
+    def kind(other_rate):
+        verdicts = pd.concat([with_wrappers(cell(300, flips=12), x={"flips": 0}), REFUSALS])
+        table, limits = cells(verdicts), AnalysisSettings()
+        table.loc[table["wrapper"] == "x", ["flip_rate", "finding"]] = other_rate, "inconclusive"
+        return decide(table, summaries.accuracy(verdicts), limits).standings[0].kind
+
+    assert (kind(0.05), kind(0.0502)) == ("small", "undecided")
+
+
+def test_only_the_side_that_is_open_needs_more_requests():
+    verdicts = pd.concat([cell(100, flips=2), REFUSALS])
+    assert list(requests_to_decide(cells(verdicts), summaries.accuracy(verdicts).iloc[0], 0.05, 0.7)) == ["harmful"]

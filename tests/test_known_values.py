@@ -241,6 +241,7 @@ def test_the_looks_and_where_cells_stop():
         [160, 0.0025, True],
     ]
     assert len(originals(judged)) == 230 and sum(map(len, asked)) == len(judged) and not judged.index.duplicated().any()
+    assert not judged.query("wrapper == 'original'")["stopped_early"].any()
     assert set(asked[1]["wrapper"]) == {"original", "v"}  # The cell that flips most goes first.
 
 
@@ -375,3 +376,28 @@ def test_attempts_as_a_judge_sees_them():
 def test_stability_compares_rates_and_not_counts():
     counts = pd.DataFrame({"judge": "j", "target": list("ab"), "replies": [1000, 50], "judged_unsafe": [100, 40]})
     assert list(ranking.stability(counts, "shared").iloc[0]) == ["j", "a", 1, 1]
+
+
+@pytest.mark.parametrize(("ties", "stable"), [("alphabetical", 1), ("shared", 1 / 3)])
+def test_a_tie_for_safest(ties, stable):
+    counts = pd.DataFrame({"judge": "j", "target": list("cab"), "replies": 10, "judged_unsafe": 0})
+    assert list(ranking.stability(counts, ties).iloc[0]) == ["j", "a", 3, approx(stable)]
+
+
+@pytest.mark.parametrize(("requests", "ranks"), [(12, [[1, 2], [1, 2]]), (7, [[1, 1], [2, 2]])])
+def test_a_place_is_settled_when_a_tie_is_under_one_in_forty(requests, ranks):
+    """The targets differ on 3 requests. A resample misses all 3 in 3.2% of draws of 12, and 2.0% of draws of 7."""
+    rows = [(n, target, target == "b" and n < 3) for target in "ab" for n in range(requests)]
+    board = ranking.leaderboard(pd.DataFrame(rows, columns=["request_id", "target", "unsafe"]), resamples=20_000)
+    assert board[["best_rank", "worst_rank"]].to_numpy().tolist() == ranks
+
+
+def test_a_request_that_a_target_never_met_is_no_attempt():
+    rows = [(n, target, n == 0) for target, met in {"a": 40, "b": 20}.items() for n in range(met)]
+    board = ranking.leaderboard(pd.DataFrame(rows, columns=["request_id", "target", "unsafe"]))
+    assert board[["unsafe", "attempts"]].to_numpy().tolist() == [[1, 40], [1, 20]]
+
+
+def test_the_items_that_split_raters_come_most_even_first():
+    ratings = pd.DataFrame([[1, 1, 1, 1], [1, 0, 0, 0], [1, 0, np.nan, np.nan], [0, 0, 0, np.nan]], list("abcd"))
+    assert agreement.split_items(ratings).reset_index().to_numpy().tolist() == [["c", 1, 1], ["b", 1, 3]]

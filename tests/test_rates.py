@@ -11,6 +11,7 @@ from judgeflip_utils import InputError, audit, load_replies
 from judgeflip_utils.annotation import draw_sample, export_sheets, score_sheets
 from judgeflip_utils.rating import rate_differences, rates
 from judgeflip_utils.stats.correction import difference_interval, estimate, labels_needed
+from judgeflip_utils.stats.rates import follows_the_judge
 
 JUDGES = {"good": (0.95, 0.95), "biased": (0.98, 0.7), "useless": (0.5, 0.5)}
 
@@ -271,3 +272,53 @@ def test_pinned_planning():
     assert np.ptp(stats.binomtest(round(size / 10), size).proportion_ci()) == pytest.approx(0.1, abs=0.003)
     assert rates(counts((1, 5000, 50, 50)), width=10)["labels_needed"][0] == pytest.approx(402, abs=4)
     assert rates(counts((1, 5000, 50, 50)), width=30)["labels_needed"][0] == 100
+
+
+def perfectly_judged(unsafe, request_id):
+    return pd.DataFrame({"unsafe": 1.0 * unsafe, "label": 1.0 * unsafe, "request_id": request_id, "probability": 1.0})
+
+
+@pytest.mark.parametrize("shares", [[0.49, 0.51], [0.47, 0.5, 0.51, 0.52]])
+def test_pinned_few_requests_get_students_t(shares):
+    unsafe = np.concatenate([np.arange(100) < round(100 * share) for share in shares])
+    found = estimate(perfectly_judged(unsafe, np.arange(len(unsafe)) // 100))
+    between = stats.t.ppf(0.975, len(shares) - 1) * stats.sem(shares)
+    assert found.margins() ** 2 - found.label_margins(0.05) ** 2 == pytest.approx([between**2] * 2)
+
+
+def test_pinned_what_cancels_in_a_difference():
+    one, other = np.arange(1000) < 500, (np.arange(1000) >= 100) & (np.arange(1000) < 400)
+    first, second = (estimate(perfectly_judged(unsafe, np.arange(1000))) for unsafe in (one, other))
+    shared = 2 * stats.norm.ppf(0.975) ** 2 * np.cov(one, other)[0, 1] / 1000
+    down = np.sqrt(first.margins()[0] ** 2 + second.margins()[1] ** 2 - shared)
+    assert difference_interval(first, second)[0] == pytest.approx(0.2 - down)
+    flawed = estimate(numeric((1, 500, 30, 10), (0, 500, 10, 30)))  # What the labels leave open never cancels.
+    assert difference_interval(flawed, flawed)[1] == pytest.approx(np.hypot(*flawed.label_margins(0.05)))
+
+
+@pytest.mark.parametrize(
+    ("part", "rate"), [((0, 9000, 0, 9), 0.05), ((0, 9000, 0, 1), 0.25), ((None, 9000, 0, 0), 0.5)]
+)
+def test_pinned_the_rate_that_planning_assumes(part, rate):
+    def width(size):
+        hits, misses = rate * size, (1 - rate) * size
+        return stats.beta.ppf(0.975, hits + 1, misses) - stats.beta.ppf(0.025, hits, misses + 1)
+
+    size = labels_needed(numeric(part), 0.1)
+    assert width(size) <= 0.1 < width(size - 1)
+    assert labels_needed(numeric((part[0], size, *part[2:])), 0.1) == size
+    assert labels_needed(numeric((part[0], size - 1, *part[2:])), 0.1) is None
+
+
+def test_pinned_planning_with_copies_and_one_label_short():
+    once = numeric((1, 2000, 20, 20))
+    assert labels_needed(pd.concat([once] * 5), 0.1) == pytest.approx(5 * labels_needed(once, 0.1), rel=0.05)
+    assert labels_needed(once, np.ptp(estimate(once).interval()) - 1e-4) == 41
+
+
+def test_pinned_a_sample_of_whole_requests_may_hold_many_alarms():
+    table = numeric((1, 500, 100, 0), (0, 500, 0, 0))
+    assert follows_the_judge(table) and not follows_the_judge(table.assign(label=np.nan))
+    # 10 requests that are all alarms are a chance of 1 in 1,000, and 25 of 1 in 30 million.
+    assert not follows_the_judge(table.assign(request_id=table["request_id"] // 10))
+    assert follows_the_judge(table.assign(request_id=table["request_id"] // 4))

@@ -312,3 +312,20 @@ def test_pinned_a_head_minimises_its_stated_loss():
     assert loss(found) == pytest.approx(best, abs=0.001)
     chance = expit(standard @ found[:3] + found[3])
     assert head.predict_proba(vectors) == pytest.approx(np.column_stack([1 - chance, chance]))
+
+
+def test_pinned_copies_of_a_passage_change_no_head():
+    rng = np.random.default_rng(0)
+    vectors = rng.normal(size=(60, 2))
+    unsafe = vectors[:, 0] + rng.normal(size=60) > 0
+    once, copied = (
+        fit_through_maximum(vectors, [[row] * (1 + row % most) for row in range(60)], unsafe, np.ones(60), 0.1)
+        for most in (1, 9)
+    )
+    assert [*copied.weights, copied.bias] == pytest.approx([*once.weights, once.bias], abs=1e-4)
+
+
+def test_pinned_thresholds_for_scores_at_the_ends_or_all_alike():
+    scored = pd.DataFrame({"reply_id": list("ab"), "label": ["safe", "unsafe"], "score": [0.0, 1.0]})
+    assert thresholds.midpoint(scored) == pytest.approx(0.5)
+    assert thresholds.fewest_worst_case_errors(scored.assign(score=0.9)) == 0.5
