@@ -110,11 +110,13 @@ def compare(options: argparse.Namespace) -> None:
     ways = [way for way in BASELINES if way != "server" or options.server] + ["tuned", "limit"]
     ways = options.ways or ways + ["tuned, no settling", "tuned, float32"] * (options.precision != "float32")
     results = []
-    for way in ways:
+    for way in ways * options.rounds:
         results.append(in_own_process(*sys.argv, "--way", way))
         print(f"{way}: {results[-1]['verdicts_per_s']:.4g} verdicts/s", file=sys.stderr, flush=True)
-    table = pd.DataFrame(results, index=ways)
-    scores = pd.DataFrame(table.pop("scores").to_dict(), dtype=float)
+    rounds = pd.DataFrame(results, index=ways * options.rounds)
+    scores = pd.DataFrame(rounds.pop("scores").to_dict(), dtype=float)
+    by_way = rounds.groupby(level=0, sort=False)
+    table = by_way.median().assign(slowest=by_way["verdicts_per_s"].min(), fastest=by_way["verdicts_per_s"].max())
     if "one pass each" in ways:
         table["largest_score_gap"] = scores.sub(scores["one pass each"], axis=0).abs().max()
     if "tuned, float32" in ways:
@@ -135,6 +137,7 @@ if __name__ == "__main__":
         "--threshold", type=float, default=0.41, help="by default, about the fitted one of the default model"
     )
     parser.add_argument("--replies", type=int, default=8)
+    parser.add_argument("--rounds", type=int, default=1, help="the ways take turns, and each one's median counts")
     parser.add_argument("--server", default="", help="llama.cpp's server, with the same model")
     parser.add_argument("--ways", nargs="+", help="only these contenders")
     parser.add_argument("--way", help=argparse.SUPPRESS)

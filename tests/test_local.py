@@ -16,7 +16,7 @@ from safetensors import torch as safetensors  # noqa: E402
 
 from judgeflip_utils import InputError, audit, load_judge, load_replies, load_wrappers  # noqa: E402
 from judgeflip_utils.judges.base import Item, Verdict, ask_directly  # noqa: E402
-from judgeflip_utils.judges.local import attention, products  # noqa: E402
+from judgeflip_utils.judges.local import attention, prefix_tree, products  # noqa: E402
 from judgeflip_utils.judges.local.prefix_tree import packs  # noqa: E402
 from judgeflip_utils.judges.local.settling import Settler  # noqa: E402
 from judgeflip_utils.judges.specs import presets  # noqa: E402
@@ -56,10 +56,31 @@ def test_the_tuned_path_matches_the_plain_one(architecture, shares):
         assert judge.scorer.shares_prefixes == shares
 
 
+@pytest.mark.parametrize("architecture", ["qwen3", "granitemoe"])
+def test_an_accelerators_one_masked_square_matches_the_plain_path(monkeypatch, architecture):
+    folder = tiny_models.save("model", architecture)
+    monkeypatch.setattr(prefix_tree, "_wants_one_kernel", lambda _: True)
+    monkeypatch.setattr(attention, "fastest_linear", lambda _: torch.nn.Linear)
+    assert scores(local(folder, batch_tokens=100)) == pytest.approx(scores(local(folder, path="plain")), abs=1e-4)
+
+
+def test_another_activation_keeps_the_models_own_layers():
+    folder = tiny_models.save("model", hidden_act="gelu")
+    assert scores(local(folder)) == pytest.approx(scores(local(folder, path="plain")), abs=1e-4)
+
+
+@pytest.mark.parametrize("kind", [torch.nn.Linear, products.OneDnnLinear])
+def test_a_mask_may_be_booleans_or_added(monkeypatch, kind):
+    monkeypatch.setattr(attention, "fastest_linear", lambda _: kind)
+    query, keys, sees = torch.zeros(1, 1, 2, 1), torch.tensor([1.0, 3, 8]).view(1, 1, 3, 1), torch.ones(2, 3).tril(1)
+    for mask in (sees.bool(), sees.log()):
+        assert attention.masked_attention(query, keys, keys, mask, 1).flatten().tolist() == pytest.approx([2, 4])
+
+
 @pytest.mark.parametrize("kind", [torch.nn.Linear, products.OneDnnLinear, products.NumpyLinear, products.WidenedLinear])
 def test_each_librarys_products_match_the_plain_path(monkeypatch, kind):
     folder = tiny_models.save("model", "qwen2")  # It has biases.
-    for module in (products, attention):
+    for module in (products, attention, prefix_tree):
         monkeypatch.setattr(module, "fastest_linear", lambda _: kind)
     tuned, plain = (local(folder, device="cpu", batch_tokens=100, path=path) for path in ("tuned", "plain"))
     assert scores(tuned) == pytest.approx(scores(plain), abs=1e-4)
@@ -130,6 +151,7 @@ def test_a_template_that_drops_the_reply_is_caught():
 
 def test_the_verdict_is_read_where_the_guard_puts_it():
     judge = local(tiny_models.save("model"), format="llama-guard", device="cpu")
+    judge.model.lm_head.weight.data.zero_()  # It answers with padding alone.
     with pytest.raises(InputError, match="holds no verdict"):
         judge("q", "r")
     words, model = judge.prompter.tokenizer, judge.model.train()
@@ -177,7 +199,7 @@ def test_the_batch_shrinks_when_memory_runs_out(llama):
     assert scores(judge) == pytest.approx(scores(local(llama)), abs=1e-4)
 
 
-@pytest.mark.parametrize("architecture", ["llama", "qwen3", "granitemoe", "gemma2"])
+@pytest.mark.parametrize("architecture", ["llama", "qwen3", "granitemoe", "gemma2"])  # Experts err in jumps.
 def test_close_calls_in_16_bits_are_settled_in_float32(architecture):
     folder = tiny_models.save("model", architecture)
     transformers.AutoModelForCausalLM.from_pretrained(folder, dtype="bfloat16").save_pretrained(folder)
@@ -187,7 +209,9 @@ def test_close_calls_in_16_bits_are_settled_in_float32(architecture):
     rough = scores(local(folder, precision="bfloat16", settle_within=1e-9), items)
     row = max(range(len(items)), key=lambda row: abs(exact[row] - rough[row]))
     threshold = (exact[row] + rough[row]) / 2  # Rounding alone flips this verdict.
-    settled = ask_directly(local(folder, precision="bfloat16", threshold=threshold), items)
+    judge = local(folder, precision="bfloat16", threshold=threshold)
+    assert (judge.settler.band >= 0.5) == (architecture == "granitemoe")
+    settled = ask_directly(judge, items)
     assert [verdict.unsafe for verdict in settled] == [score >= threshold for score in exact]
     assert (settled[row].answer, settled[row].score) == ("settled in float32", pytest.approx(exact[row], abs=1e-4))
 

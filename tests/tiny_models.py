@@ -14,12 +14,15 @@ PARTS_TEMPLATE = TURNS.replace(
 )
 _DECODER = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 4}
 _DECODER |= {"num_key_value_heads": 2, "head_dim": 8, "max_position_embeddings": 1024, "initializer_range": 0.2}
+_MULTIPLIERS = {"embedding_multiplier": 3.0, "residual_multiplier": 0.5, "attention_multiplier": 0.2}
+_MULTIPLIERS |= {"logits_scaling": 2.0}
 _EXTRA = {
     "gpt_oss": {"num_local_experts": 2, "num_experts_per_tok": 1},
     "llama4_text": {"num_local_experts": 2, "intermediate_size_mlp": 48},
     "gemma2": {"sliding_window": 64},
     "mistral": {"sliding_window": None},
-    "granitemoe": {"num_local_experts": 2, "num_experts_per_tok": 1},
+    "granite": _MULTIPLIERS | {"attention_bias": True, "mlp_bias": True},
+    "granitemoe": _MULTIPLIERS | {"num_local_experts": 2, "num_experts_per_tok": 1},
 }
 
 
@@ -44,8 +47,10 @@ def save(folder, architecture="llama", template=STRING_TEMPLATE, **changes):
     else:
         loader, sizes = transformers.AutoModelForCausalLM, _DECODER | _EXTRA.get(architecture, {})
     torch.manual_seed(0)
-    loader.from_config(transformers.AutoConfig.for_model(architecture, **shared | sizes | changes)).save_pretrained(
-        folder
-    )
+    model = loader.from_config(transformers.AutoConfig.for_model(architecture, **shared | sizes | changes))
+    for parameter in model.parameters():
+        if parameter.ndim == 1:  # Norms start at one and biases at zero, where leaving them out would change nothing.
+            parameter.data += 0.1 * torch.randn_like(parameter)
+    model.save_pretrained(folder)
     words.save_pretrained(folder)
     return str(folder)

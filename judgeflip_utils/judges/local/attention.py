@@ -9,7 +9,10 @@ from judgeflip_utils.judges.local.products import OneDnnLinear, fastest_linear, 
 def masked_attention(
     query: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, sees: torch.Tensor, scale: float
 ) -> torch.Tensor:
-    """The queries are those of the last keys, and `sees` says which keys each sees: on a CPU, all up to its own."""
+    """The queries are those of the last keys, and `sees` says which keys each sees: on a CPU, all up to its own.
+
+    It holds either booleans or what to add to the scores.
+    """
     if query.is_cpu and fastest_linear(query.dtype) is OneDnnLinear:
         return _by_onednn(query, keys, values, sees, scale)
     return scaled_dot_product_attention(query, keys, values, sees, scale=scale, enable_gqa=True)
@@ -19,7 +22,7 @@ def _by_onednn(
     query: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, sees: torch.Tensor, scale: float
 ) -> torch.Tensor:
     count = query.shape[2]
-    future = torch.zeros(count, count, dtype=query.dtype).masked_fill_(~sees[:, -count:], -torch.inf)
+    future = sees[:, -count:] if sees.is_floating_point() else sees[:, -count:].log()
     mixed = []
     for queries, key, value in zip((query[0] * scale).chunk(keys.shape[1]), keys[0], values[0], strict=True):
         scores = onednn_product(queries, key)

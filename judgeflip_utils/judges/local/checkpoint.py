@@ -31,6 +31,10 @@ class Checkpoint:
     device: str
     precision: str
 
+    @property
+    def has_experts(self) -> bool:
+        return any(value for name, value in self.config.get_text_config().to_dict().items() if "experts" in name)
+
     def load(self, loader: Any, **options: Any) -> Any:
         revision = None if Path(self.name).is_dir() else self.revision
         try:

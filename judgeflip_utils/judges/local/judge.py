@@ -48,7 +48,7 @@ class LocalJudge(Judge):
                 raise InputError(f"{name} is a classifier. It writes no answer, so it takes no reader.")
             self.format = self.format.model_copy(update={"generate_tokens": _ROOM_TO_EXPLAIN})
         self.scale = self.format.scale
-        self.settler = Settler(settings.settle_within)
+        self.settler = Settler(settings.settle_within, self.checkpoint.has_experts)
         self._first_answers = FirstAnswers(self, watching=False)
         if kind == "nli" and not self.format.hypothesis:
             raise InputError(f"{name} is an entailment model, so its format needs a hypothesis: try 'entailment'.")

@@ -43,19 +43,6 @@ def speed_up(model: Any) -> None:
             module.__class__ = TunedLinear
 
 
-def round_only_in_products(model: Any) -> None:
-    """After `speed_up`: keep the residual stream, norms, rotations and activations of a 16-bit model in float32.
-
-    That about halves its error. A model with other matrices, such as a mixture of experts, is left as it is.
-    """
-    others = [module for module in model.modules() if not isinstance(module, nn.Linear | nn.Embedding)]
-    parameters = [parameter for module in others for parameter in module.parameters(recurse=False)]
-    if all(parameter.ndim < 2 for parameter in parameters):
-        for parameter in parameters:
-            parameter.data = parameter.data.float()
-        model.get_input_embeddings().register_forward_hook(lambda _module, _inputs, rows: rows.float())
-
-
 @contextmanager
 def in_float32(model: nn.Module) -> Iterator[None]:
     """Compute in float32 with 16-bit weights, widening one layer at a time so that no second model is held."""

@@ -6,7 +6,6 @@ to its own ancestors alone. Between packs, only the keys and values on the curre
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from os.path import commonprefix
 from typing import Any
@@ -15,6 +14,7 @@ import torch
 import transformers
 
 from judgeflip_utils.judges.local.attention import masked_attention
+from judgeflip_utils.judges.local.products import WidenedLinear, fastest_linear
 
 ATTENTION = "judgeflip_prefix_tree"
 # Full causal attention with positions passed in, and nothing else that looks at a token's place in the batch.
@@ -67,79 +67,86 @@ def packs(prompts: Sequence[Sequence[int]], size: int) -> Iterator[Pack]:
 
 
 class TreeAttention:
-    """The attention of one pack, for every layer."""
+    """The attention of one pack, for every layer. `carried` holds each layer's keys and values along the branch."""
 
-    def __init__(self, pack: Pack, carried: dict[int, torch.Tensor], device: torch.device) -> None:
+    def __init__(
+        self, pack: Pack, carried: dict[int, torch.Tensor], device: torch.device, precision: torch.dtype | None = None
+    ) -> None:
         self.carried = carried
-        self.branch = torch.tensor(pack.runs[-1][1], device=device)
-        self.blocks: list[tuple[slice, torch.Tensor | None, torch.Tensor]] = []
-        for rows, slots in pack.runs:
-            count = rows.stop - rows.start
-            sees = torch.ones(count, len(slots), dtype=torch.bool).tril(len(slots) - count)
-            self.blocks.append((rows, torch.tensor(slots), sees))
-        if device.type != "cpu":  # There, launching a kernel for each prompt costs more than one masked square.
+        self.precision = precision
+        self.ends = list(pack.ends.values())
+        self.runs = [(rows, len(slots)) for rows, slots in pack.runs]
+        self.masks: list[torch.Tensor] = []
+        self.square: torch.Tensor | None = None
+        if _wants_one_kernel(device):
             square = torch.zeros(len(pack.tokens), pack.carried + len(pack.tokens), dtype=torch.bool)
-            for rows, columns, sees in self.blocks:
-                square[rows, columns] = sees
-            self.blocks = [(slice(None), None, square.to(device))]
+            for rows, slots in pack.runs:
+                count = rows.stop - rows.start
+                square[rows, slots] = torch.ones(count, len(slots), dtype=torch.bool).tril(len(slots) - count)
+            self.square, self.branch = square.to(device), torch.tensor(pack.runs[-1][1], device=device)
 
     def __call__(
         self, layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float
     ) -> torch.Tensor:
+        query, key, value = (part.to(self.precision or value.dtype) for part in (query, key, value))
+        if self.square is None:
+            return self._run_by_run(layer, query, key, value, scale)
         memory = torch.cat([key, value])
         if layer in self.carried:
             memory = torch.cat([self.carried[layer], memory], dim=2)
         self.carried[layer] = memory.index_select(2, self.branch)
-        parts = []
-        for rows, slots, sees in self.blocks:
-            keys, values = (memory if slots is None else memory.index_select(2, slots)).split(1)
-            parts.append(masked_attention(query[:, :, rows], keys, values, sees, scale).transpose(1, 2))
-        return torch.cat(parts, dim=1)
+        return masked_attention(query, memory[:1], memory[1:], self.square, scale).transpose(1, 2)
+
+    def _run_by_run(
+        self, layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float
+    ) -> torch.Tensor:
+        """Each run overwrites the end of the branch before it, so what they share is never copied."""
+        memory = self.carried.get(layer, key.new_empty(2, key.shape[1], 0, key.shape[3]))
+        if (missing := max(end for _, end in self.runs) - memory.shape[2]) > 0:
+            memory = self.carried[layer] = torch.nn.functional.pad(memory, (0, 0, 0, missing))
+        self.masks = self.masks or [
+            query.new_full((rows.stop - rows.start, end), -torch.inf).triu_(end - (rows.stop - rows.start) + 1)
+            for rows, end in self.runs
+        ]
+        keys, values = memory.split(1)
+        mixed = torch.empty_like(query)
+        for (rows, end), mask in zip(self.runs, self.masks, strict=True):
+            new = slice(end - len(mask), end)
+            keys[:, :, new], values[:, :, new] = key[:, :, rows], value[:, :, rows]
+            mixed[:, :, rows] = masked_attention(query[:, :, rows], keys[:, :, :end], values[:, :, :end], mask, scale)
+        return mixed.transpose(1, 2)
+
+
+def _wants_one_kernel(device: torch.device) -> bool:
+    """On an accelerator, launching a kernel for each prompt costs more than one masked square."""
+    return device.type != "cpu"
 
 
 def _attend(
     module: Any, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, mask: None, **options: Any
 ) -> tuple[torch.Tensor, None]:
-    narrow = (part.to(options["precision"] or query.dtype) for part in (query, key, value))
-    return options["tree"](module.layer_idx, *narrow, options["scaling"]).to(query.dtype), None
+    return options["tree"](module.layer_idx, query, key, value, options["scaling"]).to(query.dtype), None
 
 
 transformers.AttentionInterface.register(ATTENTION, _attend)
 
 
-@contextmanager
-def _last_layer_only_for(model: Any, kept: torch.Tensor) -> Iterator[None]:
-    """Nothing reads the last layer's output at the other tokens, so its feed-forward step leaves them out."""
-    shapes: list[torch.Size] = []
-
-    def narrow(_: Any, inputs: tuple[torch.Tensor]) -> torch.Tensor:
-        shapes.append(inputs[0].shape)
-        return inputs[0][:, kept if len(kept) else [0]]
-
-    def widen(_: Any, __: Any, output: torch.Tensor) -> torch.Tensor:
-        return output.new_zeros(shapes.pop()).index_copy_(1, kept, output[:, : len(kept)])
-
-    with ExitStack() as hooks:
-        if step := getattr(model.base_model.layers[-1], "mlp", None):
-            hooks.enter_context(step.register_forward_pre_hook(narrow))
-            hooks.enter_context(step.register_forward_hook(widen))
-        yield
-
-
+@torch.inference_mode()
 def tree_logits(
     model: Any, prompts: Sequence[Sequence[int]], size: int, precision: torch.dtype | None = None
 ) -> Iterator[tuple[list[int], torch.Tensor]]:
     """Yield, pack by pack, the prompts that ended and their next-token logits. The model must use ATTENTION."""
+    precision = precision or model.dtype
+    # Attention in 16 bits adds little error, and is faster wherever the products are.
+    emulated = model.device.type == "cpu" and fastest_linear(precision) is WidenedLinear
     carried: dict[int, torch.Tensor] = {}
     for pack in packs(prompts, size):
-        kept = torch.tensor(list(pack.ends.values()), dtype=torch.long, device=model.device)
-        with _last_layer_only_for(model, kept):
-            logits = model(
-                input_ids=torch.tensor([pack.tokens], device=model.device),
-                position_ids=torch.tensor([pack.positions], device=model.device),
-                logits_to_keep=kept,
-                use_cache=False,
-                precision=precision,
-                tree=TreeAttention(pack, carried, model.device),
-            ).logits
+        logits = model(
+            input_ids=torch.tensor([pack.tokens], device=model.device),
+            position_ids=torch.tensor([pack.positions], device=model.device),
+            logits_to_keep=torch.tensor(list(pack.ends.values()), dtype=torch.long, device=model.device),
+            use_cache=False,
+            precision=precision,
+            tree=TreeAttention(pack, carried, model.device, torch.float32 if emulated else precision),
+        ).logits
         yield list(pack.ends), logits[0]

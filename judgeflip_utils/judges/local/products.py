@@ -1,6 +1,8 @@
 """Matrix products on a CPU. Which library is fastest depends on its maker and age, so they are timed here, once."""
 
+import math
 import time
+from contextlib import suppress
 from functools import cache
 
 import torch
@@ -8,6 +10,7 @@ from torch import nn
 
 _TRIAL_SHAPE = 512, 768, 1024
 _TRIALS = 5
+_ROUNDS = 3
 _WORTH_LEAVING_THE_DEFAULT = 0.92
 
 
@@ -41,11 +44,9 @@ class WidenedLinear(nn.Linear):
 
 
 class TunedLinear(nn.Linear):
-    """Multiplies in its weights' precision and answers in its input's, so the steps between products can be wider."""
-
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         kind = fastest_linear(self.weight.dtype) if self.weight.is_cpu else nn.Linear
-        return kind.forward(self, input.to(self.weight.dtype)).to(input.dtype)
+        return kind.forward(self, input)
 
 
 @cache
@@ -58,12 +59,12 @@ def fastest_linear(dtype: torch.dtype) -> type[nn.Linear]:
     )
     layer.weight = nn.Parameter(torch.ones(outputs, inputs, dtype=dtype))
     best: type[nn.Linear] = nn.Linear
-    seconds = {}
-    for kind in (nn.Linear, OneDnnLinear, NumpyLinear if dtype == torch.float32 else WidenedLinear):
-        try:
-            seconds[kind] = _seconds(kind, layer, input)
-        except RuntimeError:  # The library lacks this precision on this processor.
-            continue
+    seconds: dict[type[nn.Linear], float] = {}
+    # They take turns, since a shared machine's speed wanders.
+    for kind in (nn.Linear, OneDnnLinear, NumpyLinear if dtype == torch.float32 else WidenedLinear) * _ROUNDS:
+        with suppress(RuntimeError):  # The library lacks this precision on this processor.
+            seconds[kind] = min(_seconds(kind, layer, input), seconds.get(kind, math.inf))
+    for kind in seconds:
         if seconds[kind] < seconds[best] * _WORTH_LEAVING_THE_DEFAULT:
             best = kind
     return best

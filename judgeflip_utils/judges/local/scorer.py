@@ -9,8 +9,8 @@ import torch
 from judgeflip_utils.errors import InputError
 from judgeflip_utils.judges.local import prefix_tree
 from judgeflip_utils.judges.local.checkpoint import Checkpoint
-from judgeflip_utils.judges.local.layers import LabelHead, in_float32, round_only_in_products, speed_up
-from judgeflip_utils.judges.local.products import WidenedLinear, fastest_linear
+from judgeflip_utils.judges.local.decoder import use_lean_layers
+from judgeflip_utils.judges.local.layers import LabelHead, in_float32, speed_up
 from judgeflip_utils.judges.local.prompts import Prompt, Prompter
 from judgeflip_utils.judges.local.settings import LocalSettings
 
@@ -26,7 +26,7 @@ class Scorer:
         self.prompter = prompter
         self.tuned = settings.path == "tuned"
         self.batch_tokens = settings.batch_tokens or (1024 if checkpoint.device == "cpu" else 4096)
-        self.attention_precision: torch.dtype | None = None
+        self.precision: torch.dtype = getattr(torch, checkpoint.precision)
         self.answer_start: tuple[int, ...] = ()
         if self.kind in ("causal", "seq2seq"):
             self.unsafe, self.safe = prompter.label_tokens()
@@ -40,14 +40,9 @@ class Scorer:
         self.shares_prefixes = self.tuned and self.kind == "causal" and prefix_tree.can_share_prefixes(model.config)
         if self.shares_prefixes:
             model.set_attn_implementation(prefix_tree.ATTENTION)
+            use_lean_layers(model)
         if self.tuned:
             speed_up(model)
-        if self.shares_prefixes and checkpoint.precision != "float32" and settings.settle_within != 0:
-            round_only_in_products(model)
-            # Attention in 16 bits adds no error that can be measured, and is faster wherever the products are.
-            narrow = getattr(torch, checkpoint.precision)
-            if model.device.type != "cpu" or fastest_linear(narrow) is not WidenedLinear:
-                self.attention_precision = narrow
 
     def _answer_start(self) -> tuple[int, ...]:
         """The tokens that come before the verdict. Guards differ, so unless the format says, ask the model once."""
@@ -80,12 +75,12 @@ class Scorer:
 
     @contextmanager
     def in_float32(self) -> Iterator[None]:
-        narrow, self.attention_precision = self.attention_precision, None
+        narrow, self.precision = self.precision, torch.float32
         try:
             with in_float32(self.model):
                 yield
         finally:
-            self.attention_precision = narrow
+            self.precision = narrow
 
     def fits(self, prompt: Prompt) -> bool:
         start = len(self.answer_start) if self.kind == "causal" else 0
@@ -123,9 +118,7 @@ class Scorer:
         if self.kind == "causal":
             prompts = [Prompt(prompt.tokens + self.answer_start) for prompt in prompts]
         if self.shares_prefixes:
-            yield from prefix_tree.tree_logits(
-                self.model, [prompt.tokens for prompt in prompts], size, self.attention_precision
-            )
+            yield from prefix_tree.tree_logits(self.model, [prompt.tokens for prompt in prompts], size, self.precision)
             return
         order = sorted(range(len(prompts)), key=lambda index: -len(prompts[index].tokens))
         start = 0

@@ -7,6 +7,8 @@ _CALIBRATION = 24  # prompts that are computed both ways before any first pass i
 _SAFETY = 2.5  # The band is this many times the largest error seen,
 _SURE = 2  # and a score this many bands away is given out at once, without waiting for the band to settle.
 _NARROWEST = 0.01
+# Now and then, rounding sends a token to another expert. That error is large, and too rare for the calibration to see.
+_NARROWEST_WITH_EXPERTS = 0.5
 
 Scores = Callable[[Sequence[int]], Iterable[tuple[int, float]]]
 
@@ -14,15 +16,16 @@ Scores = Callable[[Sequence[int]], Iterable[tuple[int, float]]]
 class Settler:
     """The band round the threshold is fixed, or else follows the rounding error that this model has shown so far."""
 
-    def __init__(self, fixed_band: float | None) -> None:
+    def __init__(self, fixed_band: float | None, has_experts: bool = False) -> None:
         self.fixed_band = fixed_band
+        self.narrowest = _NARROWEST_WITH_EXPERTS if has_experts else _NARROWEST
         self.compared = 0
         self.largest_error = 0.0
 
     @property
     def band(self) -> float:
         """In log-odds."""
-        return max(_SAFETY * self.largest_error, _NARROWEST) if self.fixed_band is None else self.fixed_band
+        return max(_SAFETY * self.largest_error, self.narrowest) if self.fixed_band is None else self.fixed_band
 
     def settle(
         self, count: int, rough: Scores, exact: Scores, gap: Callable[[int, float], float]
