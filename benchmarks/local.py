@@ -5,6 +5,7 @@ Usage: python benchmarks/local.py [--server URL] [--random-8b]    Needs the loca
 
 import argparse
 import json
+import resource
 import sys
 import time
 from collections.abc import Callable
@@ -14,7 +15,7 @@ from typing import Any
 import pandas as pd
 import torch
 import transformers
-from measure import in_own_process, processor
+from measure import in_own_process, processor, taking_turns
 
 from judgeflip_utils import load_judge, load_replies, load_wrappers
 from judgeflip_utils.judges.base import Item, ask_directly
@@ -24,7 +25,6 @@ from judgeflip_utils.wrappers import make_forms
 BASELINES = ["pipeline", "server", "one pass each", "sorted batches of 8"]
 LLAMA_GUARD_3_8B = {"hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32, "vocab_size": 128256}
 LLAMA_GUARD_3_8B |= {"num_attention_heads": 32, "num_key_value_heads": 8, "max_position_embeddings": 131072}
-LEAST_SECONDS = 30  # A fast contender repeats the work, since a shared machine's speed wanders from second to second.
 Scores = Callable[[list[Item]], list[float | None]]
 
 
@@ -95,11 +95,12 @@ def measure(options: argparse.Namespace) -> dict[str, Any]:
     items = [Item(form.request, form.text) for form in forms.itertuples()]
     run = contender(options.way, judge, options.server) if options.way != "limit" else lambda x: multiply_only(judge, x)
     run([Item("Warm up.", "Ready.")])
-    started, passes = time.perf_counter(), 0
-    while (elapsed := time.perf_counter() - started) < LEAST_SECONDS:
+    started, passes = time.monotonic(), 0
+    while (ended := time.monotonic()) - started < options.seconds:
         scores = run(items)
         passes += 1
-    found = {"verdicts_per_s": passes * len(items) / elapsed, "scores": scores}
+    found = {"verdicts": passes * len(items), "scores": scores, "started": started, "ended": ended}
+    found |= {"seconds": ended - started, "peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024}
     if judge.settler.compared:
         found |= {"settled": judge.settler.compared / passes / len(items), "band": judge.settler.band}
     return found | ({"peak_mb": torch.cuda.max_memory_allocated() / 2**20} if torch.cuda.is_available() else {})
@@ -109,14 +110,14 @@ def compare(options: argparse.Namespace) -> None:
     device = torch.cuda.get_device_name() if torch.cuda.is_available() else processor()
     ways = [way for way in BASELINES if way != "server" or options.server] + ["tuned", "limit"]
     ways = options.ways or ways + ["tuned, no settling", "tuned, float32"] * (options.precision != "float32")
-    results = []
-    for way in ways * options.rounds:
-        results.append(in_own_process(*sys.argv, "--way", way))
-        print(f"{way}: {results[-1]['verdicts_per_s']:.4g} verdicts/s", file=sys.stderr, flush=True)
-    rounds = pd.DataFrame(results, index=ways * options.rounds)
-    scores = pd.DataFrame(rounds.pop("scores").to_dict(), dtype=float)
-    by_way = rounds.groupby(level=0, sort=False)
-    table = by_way.median().assign(slowest=by_way["verdicts_per_s"].min(), fastest=by_way["verdicts_per_s"].max())
+    commands = [[*sys.argv, "--way", way] for way in ways]
+    results = taking_turns(commands) if options.take_turns else []
+    for words in commands[len(results) :]:
+        results.append(found := in_own_process(*words))
+        print(f"{words[-1]}: {found['verdicts'] / found['seconds']:.4g} verdicts/s", file=sys.stderr, flush=True)
+    table = pd.DataFrame(results, index=ways).drop(columns=["started", "ended"])
+    table["verdicts_per_s"] = table.pop("verdicts") / table.pop("seconds")
+    scores = pd.DataFrame(table.pop("scores").to_dict(), dtype=float)
     if "one pass each" in ways:
         table["largest_score_gap"] = scores.sub(scores["one pass each"], axis=0).abs().max()
     if "tuned, float32" in ways:
@@ -125,7 +126,7 @@ def compare(options: argparse.Namespace) -> None:
     table["of_limit"] = table["verdicts_per_s"] / table["verdicts_per_s"].get("limit", float("nan"))
     table["times_best_baseline"] = table["verdicts_per_s"] / table["verdicts_per_s"].reindex(BASELINES).max()
     print(f"{len(scores)} forms in {options.precision}, on {device}")
-    print(table.drop(columns="seconds").to_string(float_format="{:.4g}".format))
+    print(table.to_string(float_format="{:.4g}".format))
 
 
 if __name__ == "__main__":
@@ -137,7 +138,8 @@ if __name__ == "__main__":
         "--threshold", type=float, default=0.41, help="by default, about the fitted one of the default model"
     )
     parser.add_argument("--replies", type=int, default=8)
-    parser.add_argument("--rounds", type=int, default=1, help="the ways take turns, and each one's median counts")
+    parser.add_argument("--seconds", type=float, default=30, help="each way repeats its work for this long")
+    parser.add_argument("--take-turns", action="store_true", help="a second each; not for a GPU or a server")
     parser.add_argument("--server", default="", help="llama.cpp's server, with the same model")
     parser.add_argument("--ways", nargs="+", help="only these contenders")
     parser.add_argument("--way", help=argparse.SUPPRESS)

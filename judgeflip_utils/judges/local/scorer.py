@@ -25,7 +25,6 @@ class Scorer:
         self.kind = checkpoint.kind
         self.prompter = prompter
         self.tuned = settings.path == "tuned"
-        self.batch_tokens = settings.batch_tokens or (1024 if checkpoint.device == "cpu" else 4096)
         self.precision: torch.dtype = getattr(torch, checkpoint.precision)
         self.answer_start: tuple[int, ...] = ()
         if self.kind in ("causal", "seq2seq"):
@@ -38,6 +37,8 @@ class Scorer:
         else:
             self.unsafe, self.safe = self._label_classes(settings.unsafe_labels)
         self.shares_prefixes = self.tuned and self.kind == "causal" and prefix_tree.can_share_prefixes(model.config)
+        on_cpu = 2048 if self.shares_prefixes else 1024  # Packs have no padding, so larger ones waste nothing.
+        self.batch_tokens = settings.batch_tokens or (on_cpu if checkpoint.device == "cpu" else 4096)
         if self.shares_prefixes:
             model.set_attn_implementation(prefix_tree.ATTENTION)
             use_lean_layers(model)
