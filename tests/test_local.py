@@ -224,9 +224,16 @@ def test_the_band_follows_the_rounding_error(error, most_settled):
         first = [value + rng.gauss(0, error) for value in truth]
         first[7] = float("nan")
         rough, exact = (lambda rows, values=values: [(row, values[row]) for row in rows] for values in (first, truth))
-        found = sorted(settler.settle(len(truth), rough, exact, lambda _, value: abs(value)))
+        found = sorted(settler.settle([1] * len(truth), rough, exact, lambda _, value: abs(value)))
         assert [value > 0 for _, value, _ in found] == [value > 0 for value in truth]
         assert sum(settled for *_, settled in found) <= most_settled * len(truth)
+
+
+def test_the_band_allows_for_the_larger_error_of_a_long_prompt():
+    lengths, truth = [10] * 99 + [900], [*[place / 100 for place in range(99)], -0.5]
+    first = [*truth[:99], 0.5]  # It is not among the closest calls, and the others show no error at all.
+    rough, exact = (lambda rows, values=values: [(row, values[row]) for row in rows] for values in (first, truth))
+    assert (99, -0.5, True) in list(Settler(None).settle(lengths, rough, exact, lambda _, value: abs(value)))
 
 
 def test_new_weights_in_the_same_folder_are_judged_again():

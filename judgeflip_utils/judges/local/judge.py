@@ -154,7 +154,7 @@ class LocalJudge(Judge):
         if self.checkpoint.precision == "float32":
             scores: Iterator[tuple[int, float, bool]] = ((*found, False) for found in rough(range(len(prompts))))
         else:
-            scores = self.settler.settle(len(prompts), rough, exact, gap)
+            scores = self.settler.settle([len(prompt.tokens) for prompt in prompts], rough, exact, gap)
         for index, log_odds, settled in scores:
             for row in waiting.pop(prompts[index]) if math.isfinite(log_odds) else ():
                 unsafe, note = self._decide(distance(row, log_odds)), "settled in float32" * settled

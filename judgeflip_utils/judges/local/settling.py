@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 _CALIBRATION = 24  # prompts that are computed both ways before any first pass is trusted
+_LONGEST = 4
 _SAFETY = 2.5  # The band is this many times the largest error seen,
 _SURE = 2  # and a score this many bands away is given out at once, without waiting for the band to settle.
 _NARROWEST = 0.01
@@ -28,7 +29,7 @@ class Settler:
         return max(_SAFETY * self.largest_error, self.narrowest) if self.fixed_band is None else self.fixed_band
 
     def settle(
-        self, count: int, rough: Scores, exact: Scores, gap: Callable[[int, float], float]
+        self, lengths: Sequence[int], rough: Scores, exact: Scores, gap: Callable[[int, float], float]
     ) -> Iterator[tuple[int, float, bool]]:
         """Yield (index, log-odds, whether it is float32's). `gap` is a score's distance from its threshold.
 
@@ -46,14 +47,17 @@ class Settler:
         def is_clear(index: int, bands: float) -> bool:
             return math.isfinite(first[index]) and gap(index, first[index]) >= bands * self.band
 
-        # Spread over the whole set, since the error grows with a prompt's length and varies with its text.
-        wanted = max(0, min(_CALIBRATION - self.compared, count)) if self.fixed_band is None else 0
-        trial = [place * count // wanted for place in range(wanted)]
-        for index, value in rough(range(count)):
+        wanted = max(0, _CALIBRATION - self.compared) if self.fixed_band is None else 0
+        for index, value in rough(range(len(lengths))):
             first[index] = value
             if not wanted and is_clear(index, _SURE):
                 yield index, first.pop(index), False
-        yield from again([index for index in trial if index in first])
+        if wanted:
+            # The longest, since the error grows with length, and the closest calls, which need float32 in any case.
+            scored = [index for index in first if math.isfinite(first[index])]
+            longest = sorted(scored, key=lambda index: -lengths[index])[:_LONGEST]
+            closest = sorted(scored, key=lambda index: gap(index, first[index]))
+            yield from again(list(dict.fromkeys(longest + closest))[:wanted])
         while close := [index for index in first if not is_clear(index, 1)]:
             yield from again(close)
         for index, value in first.items():
