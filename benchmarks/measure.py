@@ -55,7 +55,7 @@ def taking_turns(commands: list[list[str]]) -> list[dict[str, Any]]:
                 process.send_signal(signal.SIGSTOP)
                 turns[process.pid].append((began, time.monotonic()))
                 if process.returncode:
-                    sys.exit(f"{process.args} failed")
+                    sys.exit(f"{process.args} failed with status {process.returncode}")
     finally:
         for process in processes:
             process.kill()
