@@ -93,8 +93,9 @@ def _judge(plan: Plan, runner: Runner, judge: Judge) -> pd.DataFrame:
     try:
         scorings = planned(judge, runner.ask, plan.replies, plan.wrappers, settings.repeats, settings.wrapped_repeats)
         ask = partial(judged, judge, runner.ask, replies=plan.replies, wrappers=plan.wrappers)
-        if settings.stop_early:
-            return judge_until_settled(scorings, ask, settings.seed, settings.limit_of_flips, announce)
-        return ask(scorings)
+        with runner.progress.expecting((leaf.name for leaf in judge.leaves()), len(scorings)):
+            if settings.stop_early:
+                return judge_until_settled(scorings, ask, settings.seed, settings.limit_of_flips, announce)
+            return ask(scorings)
     finally:
         judge.unload()

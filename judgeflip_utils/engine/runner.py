@@ -3,8 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 
-from tqdm import tqdm
-
+from judgeflip_utils.engine.progress import Progress
 from judgeflip_utils.engine.store import Store, question_of
 from judgeflip_utils.errors import log
 from judgeflip_utils.judges.base import NOT_JUDGED, Item, Judge, Verdict
@@ -26,6 +25,7 @@ class Runner:
         self.reused: Counter[str] = Counter()  # verdicts that an earlier run stored
         self.answered_by: dict[str, set[str]] = defaultdict(set)
         self.first_error = ""
+        self.progress = Progress()
         self._entries: dict[tuple[str, int], int] = {}
         self._once_only: list[int] = []
         self._failed: dict[int, Verdict] = {}
@@ -38,8 +38,9 @@ class Runner:
         self.raise_if_stopped()
         entry = self.entry(judge)
         known = {item: self.stored(judge, entry, item) for item in dict.fromkeys(items)}
-        if missing := [item for item, verdict in known.items() if verdict is None]:
-            with tqdm(total=len(missing), desc=judge.name[:40], unit=" verdicts", delay=1, mininterval=1) as progress:
+        missing = [item for item, verdict in known.items() if verdict is None]
+        with self.progress.piece(judge.name, len(items), len(missing)) as advance:
+            if missing:
 
                 def deliver(index: int, verdict: Verdict) -> None:
                     item = missing[index]
@@ -49,12 +50,12 @@ class Runner:
                     if verdict.status == "error":  # Tried again by the next run, not by the next question of this one.
                         self._failed[hash((entry, item))] = verdict
                         self.first_error = self.first_error or verdict.answer
-                    progress.update()
+                    advance()
                     self.raise_if_stopped()
 
                 judge.judge_all(missing, deliver)
-            self.raise_if_stopped()
-            self.calls[judge.name] += sum(known[item] is not None for item in missing)
+                self.raise_if_stopped()
+                self.calls[judge.name] += sum(known[item] is not None for item in missing)
         verdicts = [NOT_JUDGED if (verdict := known[item]) is None else verdict for item in items]
         self.answered_by[judge.name].update(verdict.model for verdict in verdicts if verdict.model)
         return verdicts
