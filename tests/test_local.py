@@ -93,17 +93,6 @@ def test_the_fastest_library_is_chosen(monkeypatch, seconds, chosen):
     assert products.fastest_linear.__wrapped__(torch.float32) is kinds[chosen]
 
 
-@pytest.mark.parametrize("private", [True, False])
-def test_the_gated_product_in_16_bits(monkeypatch, private):
-    torch.manual_seed(0)
-    gate, up = (products.TunedLinear(64, 32, dtype=torch.bfloat16).requires_grad_(False) for _ in range(2))
-    input = torch.randn(1, 5, 64).bfloat16()
-    gates, ups = (input.float() @ layer.weight.float().T + layer.bias for layer in (gate, up))
-    if not private:
-        monkeypatch.setattr(torch.ops, "mkldnn", object())
-    assert torch.allclose(products.gated_product(input, gate, up).float(), gates * gates.sigmoid() * ups, atol=0.02)
-
-
 def test_the_private_product_has_a_public_way_beside_it(monkeypatch):
     monkeypatch.setattr(torch.ops, "mkldnn", object())
     assert products.onednn_product(torch.ones(1, 3), torch.ones(2, 3)).tolist() == [[3, 3]]

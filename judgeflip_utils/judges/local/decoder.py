@@ -7,10 +7,9 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from judgeflip_utils.judges.local.prefix_tree import TreeAttention
-from judgeflip_utils.judges.local.products import gated_product
 
 
 def use_lean_layers(model: Any) -> None:
@@ -47,7 +46,8 @@ def _forward(
     rows = (tree.ends or [0]) if is_last else slice(None)
     stream = hidden[:, rows].add_(attention.o_proj(mixed[:, rows].to(precision)), alpha=weight)
     normed = _norm(layer.post_attention_layernorm, stream).to(precision)
-    stream.add_(mlp.down_proj(gated_product(normed, mlp.gate_proj, mlp.up_proj)), alpha=weight)
+    gated = nn.functional.silu(mlp.gate_proj(normed), inplace=True).mul_(mlp.up_proj(normed))
+    stream.add_(mlp.down_proj(gated), alpha=weight)
     if is_last:
         hidden[:, rows] = stream
     return hidden

@@ -49,23 +49,6 @@ class TunedLinear(nn.Linear):
         return kind.forward(self, input)
 
 
-def gated_product(input: torch.Tensor, gate: nn.Linear, up: nn.Linear) -> torch.Tensor:
-    """silu(gate(input)) * up(input). In bfloat16, oneDNN does each step before it rounds: faster, and more exact."""
-    fused = getattr(torch.ops.mkldnn, "_linear_pointwise", None)
-    suits = input.is_cpu and input.dtype == torch.bfloat16 and type(gate) is type(up) is TunedLinear
-    if fused and suits and _has_bfloat16():
-        gates = fused(input, gate.weight, gate.bias, "swish", [], "")
-        product: torch.Tensor = fused.binary(input, gates, up.weight, up.bias, "mul")
-        return product
-    return nn.functional.silu(gate(input), inplace=True).mul_(up(input))
-
-
-@cache
-def _has_bfloat16() -> bool:
-    supported = getattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", bool)
-    return bool(supported()) and fastest_linear(torch.bfloat16) is not WidenedLinear
-
-
 @cache
 @torch.inference_mode()
 def fastest_linear(dtype: torch.dtype) -> type[nn.Linear]:
