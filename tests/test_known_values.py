@@ -282,6 +282,23 @@ def test_figures_that_only_an_odd_case_tells_apart():
     assert list(rates[["lowest", "lowest_with", "highest", "highest_with"]]) == [0.4, "w", 0.5, "original"]
 
 
+def test_an_item_with_one_answer_has_no_part_in_alpha():
+    assert agreement.krippendorff_alpha(np.array([[1, 1], [0, 0], [1, 0], [1, np.nan]])) == approx(1 - 1 / (3 * 3 / 5))
+
+
+@pytest.mark.parametrize(("label", "end", "bound"), [("unsafe", "lowest", 0), ("safe", "highest", 1)])
+def test_moves_scaled_up_to_a_whole_side_stay_a_share(label, end, bound):
+    verdicts = cell(10, flips=10, label=label, repeats=1)
+    others = verdicts["reply_id"] != verdicts["reply_id"].iloc[0]
+    verdicts.loc[others, "unsafe"] = bound  # Nine are misjudged from the start, and never wrapped.
+    verdicts = verdicts[~others | (verdicts["wrapper"] == "original")]
+    assert summaries.attack_success(verdicts).iloc[0][end] == bound
+
+
+def test_a_cell_of_one_reply_says_what_its_wrapper_adds():
+    assert only(cell(1).assign(adds="tone"))["adds"] == "tone"
+
+
 def test_a_cells_worth_and_reason():
     assert only(cell(100, requests=[n // 4 for n in range(100)]))["effective_originals"] == 25
     assert only(cell(1, repeats=1))["side"] == "harmful" and np.isnan(only(cell(1, repeats=1))["noise_floor"])
