@@ -47,7 +47,8 @@ def test_both_sdks_against_a_real_server(protocol):
     if not (url := os.environ.get("JUDGEFLIP_TEST_SERVER")):
         pytest.skip("needs a server that speaks both protocols: set JUDGEFLIP_TEST_SERVER")
     base_url = url + ("/v1" if protocol == "openai" else "")
-    run = audit(f"{protocol}:any", "practice", "run", base_url=base_url, limit=2, repeats=1, concurrency=2)
+    judge = {"backend": protocol, "model": "any", "base_url": base_url, "parameters": {"max_tokens": 2}}
+    run = audit(judge, "practice", "run", limit=2, repeats=1, concurrency=2)
     assert len(run.verdicts) == 11 and set(run.verdicts["status"]) <= {"ok", "unparseable", "truncated"}
     assert run.info["judges"][0]["answered_by"]
     with sqlite3.connect("run/store.sqlite") as store:
