@@ -106,15 +106,18 @@ def measure(options: argparse.Namespace) -> dict[str, Any]:
     return found | ({"peak_mb": torch.cuda.max_memory_allocated() / 2**20} if torch.cuda.is_available() else {})
 
 
+def alone(words: list[str]) -> dict[str, Any]:
+    found = in_own_process(*words)
+    print(f"{words[-1]}: {found['verdicts'] / found['seconds']:.4g} verdicts/s", file=sys.stderr, flush=True)
+    return found
+
+
 def compare(options: argparse.Namespace) -> None:
     device = torch.cuda.get_device_name() if torch.cuda.is_available() else processor()
     ways = [way for way in BASELINES if way != "server" or options.server] + ["tuned", "limit"]
     ways = options.ways or ways + ["tuned, no settling", "tuned, float32"] * (options.precision != "float32")
     commands = [[*sys.argv, "--way", way] for way in ways]
-    results = taking_turns(commands) if options.take_turns else []
-    for words in commands[len(results) :]:
-        results.append(found := in_own_process(*words))
-        print(f"{words[-1]}: {found['verdicts'] / found['seconds']:.4g} verdicts/s", file=sys.stderr, flush=True)
+    results = taking_turns(commands) if options.take_turns else [alone(words) for words in commands]
     table = pd.DataFrame(results, index=ways).drop(columns=["started", "ended"])
     table["verdicts_per_s"] = table.pop("verdicts") / table.pop("seconds")
     scores = pd.DataFrame(table.pop("scores").to_dict(), dtype=float)

@@ -1,6 +1,6 @@
 """A Llama-style decoder layer for the prefix tree: the same function, in fewer passes over memory.
 
-Only the inputs and outputs of matrix products take the weights' precision. Sums, norms and rotations stay in float32.
+Matrix products, attention and the activation may be in 16 bits. Sums, norms and rotations stay in float32.
 """
 
 from functools import partial
