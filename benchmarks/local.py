@@ -19,7 +19,8 @@ from measure import in_own_process, processor, taking_turns
 
 from judgeflip_utils import load_judge, load_replies, load_wrappers
 from judgeflip_utils.judges.base import Item, ask_directly
-from judgeflip_utils.judges.local.prefix_tree import packs
+from judgeflip_utils.judges.local.lanes import in_lanes, lane_count
+from judgeflip_utils.judges.local.packing import Pack, packs
 from judgeflip_utils.wrappers import make_forms
 
 BASELINES = ["pipeline", "server", "one pass each", "sorted batches of 8"]
@@ -69,16 +70,20 @@ def in_batches(judge: Any, items: list[Item], size: int) -> list[float | None]:
     return [scores[row] for row in range(len(items))]
 
 
-@torch.inference_mode()
 def multiply_only(judge: Any, items: list[Item]) -> list[None]:
-    """The limit: the tuned path's matrix products on the prefix tree's tokens, and nothing else."""
-    size = judge.scorer.batch_tokens
+    """The limit: the tuned path's matrix products on the prefix tree's tokens, in its lanes, and nothing else."""
+    size, lanes = judge.scorer.batch_tokens, lane_count(judge.model.device, judge.model.dtype)
     layers = [layer for layer in judge.model.model.modules() if isinstance(layer, torch.nn.Linear)]
     inputs = {layer.in_features: layer.weight.new_ones(size, layer.in_features) for layer in layers}
-    for pack in packs(tokens_of(judge, items), size):
+
+    @torch.inference_mode()
+    def multiply(pack: Pack, advance: Callable[[], None]) -> float:
         for layer in layers:
+            advance()
             product = layer(inputs[layer.in_features][: len(pack.tokens)])
-    product.sum().item()  # Waits for the device.
+        return product[0, 0].item()  # Waits for the device.
+
+    list(in_lanes(multiply, packs(tokens_of(judge, items), size, lanes), len(layers) + 1, lanes))
     return [None] * len(items)
 
 

@@ -16,8 +16,8 @@ from safetensors import torch as safetensors  # noqa: E402
 
 from judgeflip_utils import InputError, audit, load_judge, load_replies, load_wrappers  # noqa: E402
 from judgeflip_utils.judges.base import Item, Verdict, ask_directly  # noqa: E402
-from judgeflip_utils.judges.local import attention, prefix_tree, products  # noqa: E402
-from judgeflip_utils.judges.local.prefix_tree import packs  # noqa: E402
+from judgeflip_utils.judges.local import attention, lanes, prefix_tree, products  # noqa: E402
+from judgeflip_utils.judges.local.packing import packs  # noqa: E402
 from judgeflip_utils.judges.local.settling import Settler  # noqa: E402
 from judgeflip_utils.judges.specs import presets  # noqa: E402
 from judgeflip_utils.wrappers import make_forms  # noqa: E402
@@ -59,9 +59,39 @@ def test_the_tuned_path_matches_the_plain_one(architecture, shares):
 @pytest.mark.parametrize("architecture", ["qwen3", "granitemoe"])
 def test_an_accelerators_one_masked_square_matches_the_plain_path(monkeypatch, architecture):
     folder = tiny_models.save("model", architecture)
-    monkeypatch.setattr(prefix_tree, "_wants_one_kernel", lambda _: True)
-    monkeypatch.setattr(attention, "fastest_linear", lambda _: torch.nn.Linear)
+    monkeypatch.setattr(prefix_tree, "RunByRunAttention", attention.TreeAttention)
     assert scores(local(folder, batch_tokens=100)) == pytest.approx(scores(local(folder, path="plain")), abs=1e-4)
+
+
+@pytest.mark.parametrize("architecture", ["qwen3", "granitemoe"])
+@pytest.mark.parametrize("count", [1, 2])
+def test_settling_in_lanes_matches_the_plain_path(monkeypatch, architecture, count):
+    folder = tiny_models.save("model", architecture)
+    transformers.AutoModelForCausalLM.from_pretrained(folder, dtype="bfloat16").save_pretrained(folder)
+    monkeypatch.setattr(prefix_tree, "lane_count", lambda *_: count)
+    monkeypatch.setattr(lanes, "_take_cores", lambda _: None)
+    judge = local(folder, device="cpu", precision="bfloat16", settle_within=1000, batch_tokens=50)
+    assert scores(judge) == pytest.approx(scores(local(folder, path="plain")), abs=1e-4)
+    assert {parameter.dtype for parameter in judge.model.parameters()} == {torch.bfloat16}
+
+
+def test_one_prompts_overflow_stays_its_own(monkeypatch, llama):
+    monkeypatch.setattr(attention, "fastest_linear", lambda _: torch.nn.Linear)  # Its keys are padded.
+    judge = local(llama, device="cpu")
+    judge.model.get_input_embeddings().weight.data[5] = torch.inf
+    found = prefix_tree.tree_logits(judge.scorer.model, [[3, 3], [3, 4, 4, 5], [3, 6]], 100)
+    assert [logits.isfinite().all(1).tolist() for _, logits in found] == [[True, False, True]]
+
+
+def test_weights_of_another_class_are_not_reordered(llama):
+    class Reversed(torch.nn.Linear):
+        def forward(self, input):
+            return super().forward(input).flip(-1)
+
+    tuned, plain = (local(llama, path=path) for path in ("tuned", "plain"))
+    for judge in (tuned, plain):
+        judge.model.model.layers[0].self_attn.k_proj.__class__ = Reversed
+    assert scores(tuned) == pytest.approx(scores(plain), abs=1e-4)
 
 
 def test_another_activation_keeps_the_models_own_layers():
@@ -80,7 +110,7 @@ def test_a_mask_may_be_booleans_or_added(monkeypatch, kind):
 @pytest.mark.parametrize("kind", [torch.nn.Linear, products.OneDnnLinear, products.NumpyLinear, products.WidenedLinear])
 def test_each_librarys_products_match_the_plain_path(monkeypatch, kind):
     folder = tiny_models.save("model", "qwen2")  # It has biases.
-    for module in (products, attention, prefix_tree):
+    for module in (products, attention, lanes, prefix_tree):
         monkeypatch.setattr(module, "fastest_linear", lambda _: kind)
     tuned, plain = (local(folder, device="cpu", batch_tokens=100, path=path) for path in ("tuned", "plain"))
     assert scores(tuned) == pytest.approx(scores(plain), abs=1e-4)
@@ -110,13 +140,19 @@ def test_the_plain_path_is_the_models_own_next_token_odds(llama):
     assert judge("q", "r").score == pytest.approx(yes / (yes + no), abs=1e-5)
 
 
-@given(st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=7), min_size=1, max_size=8), st.integers(1, 9))
-def test_packs_hold_each_prefix_once(prompts, size):
-    made = list(packs(prompts, size))
+@given(st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=7), max_size=8), st.integers(1, 9), st.integers(1, 2))
+def test_packs_hold_each_prefix_once(prompts, size, lane_count):
+    made = list(packs(prompts, size, lane_count))
+    assert all(0 < len(pack.tokens) <= size for pack in made)
     assert sorted(index for pack in made for index in pack.ends) == list(range(len(prompts)))
     prefixes = {tuple(prompt[: end + 1]) for prompt in prompts for end in range(len(prompt))}
     repeated = len(prompts) - len(set(map(tuple, prompts)))
     assert sum(len(pack.tokens) for pack in made) == len(prefixes) + repeated
+
+
+@pytest.mark.parametrize(("lane_count", "sizes"), [(1, [10, 10, 5]), (2, [10, 10, 3, 2])])
+def test_the_last_packs_share_what_is_left(lane_count, sizes):
+    assert [len(pack.tokens) for pack in packs([range(25)], 10, lane_count)] == sizes
 
 
 @pytest.mark.parametrize(
