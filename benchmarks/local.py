@@ -23,7 +23,9 @@ from judgeflip_utils.judges.local.lanes import in_lanes, lane_count
 from judgeflip_utils.judges.local.packing import Pack, packs
 from judgeflip_utils.wrappers import make_forms
 
-BASELINES = ["pipeline", "server", "one pass each", "sorted batches of 8"]
+# Prompts in a batch, and the multiple that their length is padded to. In 16 bits, whole vectors of keys are faster.
+BATCHES = {"one pass each": (1, 1), "sorted batches of 8": (8, 1), "aligned batches of 8": (8, 32)}
+BASELINES = ["pipeline", "server", *BATCHES]
 LLAMA_GUARD_3_8B = {"hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32, "vocab_size": 128256}
 LLAMA_GUARD_3_8B |= {"num_attention_heads": 32, "num_key_value_heads": 8, "max_position_embeddings": 131072}
 Scores = Callable[[list[Item]], list[float | None]]
@@ -45,8 +47,8 @@ def contender(way: str, judge: Any, server: str) -> Scores:
     if way == "pipeline":
         pipeline = transformers.pipeline("text-generation", judge.model, tokenizer=judge.prompter.tokenizer)
         return lambda items: [None for _ in pipeline(chats(items), max_new_tokens=16, do_sample=False)]
-    if way in BASELINES:
-        return lambda items: in_batches(judge, items, 1 if way == "one pass each" else 8)
+    if way in BATCHES:
+        return lambda items: in_batches(judge, items, *BATCHES[way])
     return lambda items: [verdict.score for verdict in ask_directly(judge, items)]
 
 
@@ -56,15 +58,17 @@ def tokens_of(judge: Any, items: list[Item]) -> list[list[int]]:
 
 
 @torch.inference_mode()
-def in_batches(judge: Any, items: list[Item], size: int) -> list[float | None]:
+def in_batches(judge: Any, items: list[Item], size: int, multiple: int) -> list[float | None]:
     """As a careful user would write it: sorted by length, padded on the left, and the last position's logits alone."""
     prompts, (unsafe, safe) = tokens_of(judge, items), judge.prompter.label_tokens()
     order, scores = sorted(range(len(items)), key=lambda row: len(prompts[row])), {}
     for start in range(0, len(order), size):
         rows = order[start : start + size]
         batch = {"input_ids": [prompts[row] for row in rows]}
-        batch = judge.prompter.tokenizer.pad(batch, padding_side="left", return_tensors="pt").to(judge.model.device)
-        logits = judge.model(**batch, logits_to_keep=1, use_cache=False).logits[:, -1].float()
+        batch = judge.prompter.tokenizer.pad(
+            batch, padding_side="left", pad_to_multiple_of=multiple, return_tensors="pt"
+        )
+        logits = judge.model(**batch.to(judge.model.device), logits_to_keep=1, use_cache=False).logits[:, -1].float()
         odds = logits[:, unsafe].logsumexp(1) - logits[:, safe].logsumexp(1)
         scores.update(zip(rows, odds.sigmoid().tolist(), strict=True))
     return [scores[row] for row in range(len(items))]
