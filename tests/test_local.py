@@ -123,6 +123,18 @@ def test_the_fastest_library_is_chosen(monkeypatch, seconds, chosen):
     assert products.fastest_linear.__wrapped__(torch.float32) is kinds[chosen]
 
 
+def test_no_library_loses_for_starting_cold_or_for_following_numpy(monkeypatch):
+    true_seconds, timed = {torch.nn.Linear: 1, products.OneDnnLinear: 1.1, products.NumpyLinear: 2}, [None]
+
+    def seconds(kind, *_):
+        hindered = timed[-1] in (None, products.NumpyLinear)
+        timed.append(kind)
+        return true_seconds[kind] * (2 if hindered else 1)
+
+    monkeypatch.setattr(products, "_seconds", seconds)
+    assert products.fastest_linear.__wrapped__(torch.float32) is torch.nn.Linear
+
+
 def test_the_private_product_has_a_public_way_beside_it(monkeypatch):
     monkeypatch.setattr(torch.ops, "mkldnn", object())
     assert products.onednn_product(torch.ones(1, 3), torch.ones(2, 3)).tolist() == [[3, 3]]
