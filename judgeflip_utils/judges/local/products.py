@@ -62,9 +62,8 @@ def fastest_linear(dtype: torch.dtype) -> type[nn.Linear]:
     seconds: dict[type[nn.Linear], float] = {}
     # They take turns, since a shared machine's speed wanders. But NumPy's come last: its threads go on spinning for a
     # moment, which halves the speed of whatever follows.
-    kinds: list[type[nn.Linear]] = [nn.Linear, OneDnnLinear]
-    turns = kinds * _ROUNDS + [NumpyLinear] * _ROUNDS if dtype == torch.float32 else [*kinds, WidenedLinear] * _ROUNDS
-    for kind in turns:
+    kinds = (nn.Linear, OneDnnLinear, NumpyLinear if dtype == torch.float32 else WidenedLinear)
+    for kind in sorted(kinds * _ROUNDS, key=lambda kind: kind is NumpyLinear):
         with suppress(RuntimeError):  # The library lacks this precision on this processor.
             seconds[kind] = min(_seconds(kind, layer, input), seconds.get(kind, math.inf))
     for kind in seconds:
