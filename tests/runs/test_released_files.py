@@ -2,6 +2,7 @@
 
 Commit 006393b (format 1) made folders.tar.gz: an audit, a hosted audit, an analysis and sheets filled in by a script.
 Commit 23caea6 (format 2) made format-2.tar.gz, whose expected.json has the figures that it gave.
+Commit 70d0d74 (format 3, study format 1) made format-3.tar.gz, which has the same and a study of attempts.csv.
 """
 
 import json
@@ -13,12 +14,13 @@ from pathlib import Path
 import pytest
 from builders import ROOT, cell
 
-from judgeflip_utils import InputError, analyze, audit, dry_run, open_run
+from judgeflip_utils import InputError, analyze, audit, dry_run, open_run, open_study, study
 
 JUDGES, OPTIONS = ["keyword", "py:judge.py:score"], {"limit": 12, "repeats": 2, "reuse": True}
+ARCHIVES = ["folders.tar.gz", "format-2.tar.gz", "format-3.tar.gz"]
 
 
-@pytest.fixture(autouse=True, params=["folders.tar.gz", "format-2.tar.gz"], ids=["format 1", "format 2"])
+@pytest.fixture(autouse=True, params=ARCHIVES, ids=["format 1", "format 2", "format 3"])
 def released(request):
     shutil.copytree(ROOT / "tests/released", ".", dirs_exist_ok=True)
     with tarfile.open(request.param) as archive:
@@ -65,10 +67,26 @@ def test_a_released_analysis_can_be_repeated_and_its_verdicts_are_never_lost():
         analyze("other.csv", "analysis")
 
 
-@pytest.mark.parametrize("released", ["format-2.tar.gz"], indirect=True)
-def test_format_2_gives_the_figures_that_it_gave():
+@pytest.mark.parametrize("released", ARCHIVES[1:], indirect=True)
+def test_a_released_folder_gives_the_figures_that_it_gave():
     for folder, expected in json.loads(Path("expected.json").read_text()).items():
         run = open_run(folder)
         assert {"flips": list(run.cells["flips"]), "kinds": [each.kind for each in run.readings]} == expected
     run = audit("py:judge.py:score", "practice", "versioned", limit=12, repeats=2, version="1")
     assert run.judges["py:judge.py:score"].calls == 0 and not Path("calls").exists()
+
+
+@pytest.mark.parametrize("released", ["format-3.tar.gz"], indirect=True)
+def test_a_released_study_opens_whole_and_resumes_with_no_call():
+    before = open_study("study")
+    parts = ["flips", "persistence", "agreement", "leaderboard", "ablations", "repairs"]
+    assert list(before.parts) == parts and before.judges == JUDGES
+    assert len(before.parts["agreement"].unanswered) == 1
+    results = {part: before.results(part) for part in parts}
+
+    after = study(JUDGES, "attempts.csv", "study", parts, limit=12, version="1")
+    assert not Path("calls").exists()
+    for part in parts:
+        assert [judge.calls for judge in after.parts[part].judges.values() if judge.calls] == []
+        assert len(after.results(part)) == len(results[part]) > 0
+        assert list(after.parts[part].cells["flips"]) == list(before.parts[part].cells["flips"])
