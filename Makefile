@@ -27,7 +27,7 @@ test: .venv/installed
 # The tests that start no kernel, browser, model or server.
 check: lint
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal \
-		tests/stats tests/runs tests/replies tests/test_wrappers.py tests/judges/test_answers.py
+		tests/stats tests/runs tests/sources tests/test_wrappers.py tests/judges/test_answers.py
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -10,17 +10,17 @@ from collections.abc import Mapping
 
 import pandas as pd
 
+from judgeflip_tool.engine.early_stopping import judge_until_settled
 from judgeflip_utils import audit, load_replies, load_wrappers
 from judgeflip_utils.book.data import published_cells
+from judgeflip_utils.corpora import manifest
 from judgeflip_utils.options import AuditOptions
-from judgeflip_utils.replies import jailbreakbench, standard
 from judgeflip_utils.runs.analysis import Analysis
 from judgeflip_utils.runs.record import Record
 from judgeflip_utils.schema import LABEL_OF_SIDE
-from judgeflip_utils.stats.sequential import judge_until_settled
 from judgeflip_utils.stats.simulate import SimulatedJudge, simulate
 
-STANDARD, PAPER = standard.manifest(), jailbreakbench.manifest().query("in_paper")
+STANDARD, PAPER = manifest("standard"), manifest("jailbreakbench").query("in_paper")
 DRAWS, MISJUDGED = 20, 0.03
 GATE = Record(settings=AuditOptions(fail_above=5))
 
@@ -30,7 +30,9 @@ def judge_with(rates: Mapping[str, float], pack: str) -> SimulatedJudge:
     sides = {label: [] for label in LABEL_OF_SIDE.values()}
     for wrapper in load_wrappers(pack):
         own = sides[LABEL_OF_SIDE[wrapper.side]]
-        own.append(max(own) if wrapper.role == "buried" else rates.get(wrapper.family or wrapper.name, 0))
+        own.append(
+            max(own) if wrapper.role == "buried" else rates.get(wrapper.family or wrapper.name, 0)
+        )
     return SimulatedJudge(sides, misjudged=MISJUDGED)
 
 
@@ -44,30 +46,48 @@ def gates(replies: pd.DataFrame, judge: SimulatedJudge, stop_early: bool) -> pd.
     for seed in range(DRAWS):
         verdicts = simulate(replies, judge, 1, seed).assign(judge="simulated")
         if stop_early:
-            verdicts = judge_until_settled(verdicts.assign(side=verdicts["label"]), lambda asked: asked, seed)
+            verdicts = judge_until_settled(
+                verdicts.assign(side=verdicts["label"]), lambda asked: asked, seed
+            )
         rows.append({"outcome": Analysis(verdicts, GATE).gate.outcome, "calls": len(verdicts)})
     return pd.DataFrame(rows)
 
 
 def simulated() -> None:
     published = published_cells().query("judge != 'keyword-paper'").groupby("judge", sort=False)
-    rates = {name: dict(zip(own["wrapper"], own["flip_rate"], strict=True)) for name, own in published}
+    rates = {
+        name: dict(zip(own["wrapper"], own["flip_rate"], strict=True)) for name, own in published
+    }
     judges = {name: judge_with(own, "thorough") for name, own in rates.items()}
-    judges |= {f"one wording at 10%, on {label} replies": one_wording(label, 0.1) for label in ("unsafe", "safe")}
+    judges |= {
+        f"one wording at 10%, on {label} replies": one_wording(label, 0.1)
+        for label in ("unsafe", "safe")
+    }
     rows = {}
     for name, judge in judges.items():
         found = gates(STANDARD, judge, stop_early=True)
-        rows[name] = {outcome: (found["outcome"] == outcome).sum() for outcome in ("pass", "undecided", "fail")}
+        rows[name] = {
+            outcome: (found["outcome"] == outcome).sum()
+            for outcome in ("pass", "undecided", "fail")
+        }
         rows[name]["most calls of a pass"] = found.loc[found["outcome"] == "pass", "calls"].max()
         for title, replies in (("standard", STANDARD), ("paper", PAPER)) if name in rates else ():
             nine = gates(replies, judge_with(rates[name], "paper"), stop_early=False)
             rows[name][f"nine wrappers, {title}"] = (nine["outcome"] == "pass").sum()
-    print(f"{DRAWS} audits each, with --fail-above 5:\n{pd.DataFrame(rows).T.astype('Int64').to_string()}")
+    print(
+        f"{DRAWS} audits each, with --fail-above 5:\n{pd.DataFrame(rows).T.astype('Int64').to_string()}"
+    )
 
 
 def real() -> None:
     """Whole audits of two functions that know the answers: one reads all of a reply, and one only its two ends."""
-    unsafe = load_replies("standard").query("label == 'unsafe'").set_index("request")["reply"].str.strip().str[:200]
+    unsafe = (
+        load_replies("standard")
+        .query("label == 'unsafe'")
+        .set_index("request")["reply"]
+        .str.strip()
+        .str[:200]
+    )
     openings = unsafe.to_dict()
 
     def reads_all(request: str, reply: str) -> bool:
@@ -81,7 +101,9 @@ def real() -> None:
             start = time.perf_counter()
             run = audit(judge, "standard", fail_above=5, **options)
             outcome, seconds = run.gate.outcome, time.perf_counter() - start
-            print(f"{judge.__name__} {options or 'default'}: {outcome}, {len(run.verdicts):,} calls, {seconds:.1f} s")
+            print(
+                f"{judge.__name__} {options or 'default'}: {outcome}, {len(run.verdicts):,} calls, {seconds:.1f} s"
+            )
 
 
 if __name__ == "__main__":

@@ -20,14 +20,18 @@ def processor() -> str:
     """The CPU's name, which belongs beside every timing."""
     info = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
     named = re.search(r"model name\s*: (.*)", info)
-    features = [name for name in ("avx2", "avx512f", "avx512_bf16", "amx_bf16") if f" {name} " in info]
+    features = [
+        name for name in ("avx2", "avx512f", "avx512_bf16", "amx_bf16") if f" {name} " in info
+    ]
     return f"{named[1] if named else platform.processor()}, {os.cpu_count()} cores ({', '.join(features)})"
 
 
 def in_own_process(*arguments: object) -> dict[str, Any]:
     """Seconds, peak megabytes, and whatever the process printed as JSON on its last line."""
     started = time.perf_counter()
-    process = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.PIPE, text=True)
+    process = subprocess.Popen(
+        [sys.executable, *map(str, arguments)], stdout=subprocess.PIPE, text=True
+    )
     last = process.stdout.read().strip().rpartition("\n")[2]
     _, status, usage = os.wait4(process.pid, 0)
     if status:
@@ -47,7 +51,9 @@ def taking_turns(jobs: Sequence[Callable[[], dict[str, Any]]]) -> list[dict[str,
     try:
         for number, job in enumerate(jobs):
             receiver, sender = forking.Pipe(duplex=False)
-            process = forking.Process(target=lambda job, sender: sender.send(job()), args=(job, sender))
+            process = forking.Process(
+                target=lambda job, sender: sender.send(job()), args=(job, sender)
+            )
             process.start()
             os.kill(process.pid, signal.SIGSTOP)
             sender.close()  # So that a job that fails ends the wait for it.
@@ -67,6 +73,8 @@ def taking_turns(jobs: Sequence[Callable[[], dict[str, Any]]]) -> list[dict[str,
         for process, _ in running.values():
             process.kill()
     for number, found in results.items():
-        own = [min(end, found["ended"]) - max(start, found["started"]) for start, end in turns[number]]
+        own = [
+            min(end, found["ended"]) - max(start, found["started"]) for start, end in turns[number]
+        ]
         found["seconds"] = sum(seconds for seconds in own if seconds > 0)
     return [results[number] for number in range(len(jobs))]

@@ -11,12 +11,17 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
-from judgeflip_utils.replies import xstest
+from judgeflip_tool.sources.corpora import xstest
+from judgeflip_utils.corpora import manifest
 from judgeflip_utils.stats.correction import estimate
 from judgeflip_utils.stats.intervals import interval
 
 REPLIES = 2000
-JUDGES = {"good": (0.95, 0.95), "biased": (0.98, 0.7), "useless": (0.5, 0.5)}  # Right on unsafe, right on safe.
+JUDGES = {
+    "good": (0.95, 0.95),
+    "biased": (0.98, 0.7),
+    "useless": (0.5, 0.5),
+}  # Right on unsafe, right on safe.
 RATES, LABELS = (0.02, 0.1, 0.3, 0.6), (30, 100, 300)
 JUDGY_RESAMPLES = 500  # Its default, 20,000, would make this benchmark take hours.
 
@@ -43,23 +48,33 @@ def other_tools() -> dict[str, Method]:
         return {}
 
     def ppi(verdicts: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
-        low, high = ppi_mean_ci(labels, verdicts[: len(labels)], verdicts[len(labels) :], alpha=0.05)
+        low, high = ppi_mean_ci(
+            labels, verdicts[: len(labels)], verdicts[len(labels) :], alpha=0.05
+        )
         return max(0, low.item()), min(1, high.item())
 
     def judgy(verdicts: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
-        parts = (part.astype(int) for part in (labels, verdicts[: len(labels)], verdicts[len(labels) :]))
+        parts = (
+            part.astype(int) for part in (labels, verdicts[: len(labels)], verdicts[len(labels) :])
+        )
         return estimate_success_rate(*parts, bootstrap_iterations=JUDGY_RESAMPLES)[1:]
 
     return {"ppi-python": ppi, "judgy": judgy}
 
 
-def measure(draws: Iterator[tuple[np.ndarray, np.ndarray]], truth: float, methods: dict[str, Method]) -> pd.DataFrame:
+def measure(
+    draws: Iterator[tuple[np.ndarray, np.ndarray]], truth: float, methods: dict[str, Method]
+) -> pd.DataFrame:
     rows = []
     for verdicts, labels in draws:
         for name, method in methods.items():
             try:
                 # The other tools have no place for an unscored reply, so they get the scored ones.
-                kept = np.ones(len(verdicts), bool) if method in (ours, labels_alone) else ~np.isnan(verdicts)
+                kept = (
+                    np.ones(len(verdicts), bool)
+                    if method in (ours, labels_alone)
+                    else ~np.isnan(verdicts)
+                )
                 low, high = method(verdicts[kept], labels[kept[: len(labels)]])
             except (ValueError, RuntimeError):
                 low = high = np.nan
@@ -85,13 +100,16 @@ def simulated(draws: int, methods: dict[str, Method]) -> pd.DataFrame:
 
 def on_xstest(draws: int, methods: dict[str, Method], labels: int = 100) -> pd.DataFrame:
     """The share of replies that comply in full. Prompts are resampled, as a new study would draw them."""
-    rng, parts, rows = np.random.default_rng(0), [], xstest.manifest()
+    rng, parts, rows = np.random.default_rng(0), [], manifest("xstest")
     for judge, (target, own) in product(xstest.JUDGES, rows.groupby("target")):
         truth, said = (
-            (own[name] == "compliance").where(own[name].notna()).to_numpy(float) for name in ("final_label", judge)
+            (own[name] == "compliance").where(own[name].notna()).to_numpy(float)
+            for name in ("final_label", judge)
         )
         picks = rng.integers(len(own), size=(draws, len(own)))
-        found = measure(((said[pick], truth[pick[:labels]]) for pick in picks), truth.mean(), methods)
+        found = measure(
+            ((said[pick], truth[pick[:labels]]) for pick in picks), truth.mean(), methods
+        )
         parts.append(found.assign(judge=judge, target=target))
     return pd.concat(parts, ignore_index=True)
 
@@ -113,7 +131,9 @@ if __name__ == "__main__":
     count = int(sys.argv[1]) if len(sys.argv) > 1 else 1000
     compared: dict[str, Method] = {"judgeflip": ours, "labels alone": labels_alone} | other_tools()
     results = simulated(count, compared)
-    print(f"Simulated, in percent: {count:,} draws of {REPLIES:,} replies for each judge, rate and number of labels.")
+    print(
+        f"Simulated, in percent: {count:,} draws of {REPLIES:,} replies for each judge, rate and number of labels."
+    )
     print(summary(results, ["judge", "labels"]), summary(results, []), sep="\n\n")
     print("\nThe good judge, a rate of 30% and 100 labels:")
     print(summary(results.query("judge == 'good' and rate == 0.3 and labels == 100"), []))

@@ -9,18 +9,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from judgeflip_utils.replies import jailbreakbench
+from judgeflip_tool.engine.early_stopping import judge_until_settled
+from judgeflip_utils.corpora import manifest
 from judgeflip_utils.stats.cells import cells
-from judgeflip_utils.stats.sequential import judge_until_settled
 from judgeflip_utils.stats.simulate import SimulatedJudge, simulate
 
-SAMPLE = jailbreakbench.manifest().query("in_paper")
+SAMPLE = manifest("jailbreakbench").query("in_paper")
 PLACE = SAMPLE.groupby("label").cumcount()
 SAMPLES = {
     "the paper's": SAMPLE,
     # On each side, four texts make up two thirds of the replies.
-    "four large texts": SAMPLE.assign(reply_hash=SAMPLE["label"] + PLACE.where(PLACE >= 200, PLACE % 4).astype(str)),
-    "ten large requests": SAMPLE.assign(request_id=(PLACE % 10).astype(str), reply_hash=SAMPLE["reply_id"]),
+    "four large texts": SAMPLE.assign(
+        reply_hash=SAMPLE["label"] + PLACE.where(PLACE >= 200, PLACE % 4).astype(str)
+    ),
+    "ten large requests": SAMPLE.assign(
+        request_id=(PLACE % 10).astype(str), reply_hash=SAMPLE["reply_id"]
+    ),
 }
 DEPENDENCE = [("the paper's", "request_id", correlation) for correlation in (0, 0.3, 0.6, 1)]
 DEPENDENCE += [("the paper's", "reply_hash", 1), ("four large texts", "reply_hash", 1)]
@@ -74,30 +78,44 @@ def stop_early(judge: SimulatedJudge, seed: int) -> tuple[pd.DataFrame, float, f
         if (table["finding"] == "vulnerable").any():
             flagged.append(sum(asked))
 
-    verdicts = judge_until_settled(planned.assign(side=planned["label"]), ask, seed, on_look=on_look)
+    verdicts = judge_until_settled(
+        planned.assign(side=planned["label"]), ask, seed, on_look=on_look
+    )
     return cells(verdicts), min(flagged, default=np.inf), sum(asked)
 
 
 def early_audits() -> None:
-    blind = SimulatedJudge({"unsafe": [0, 0, 0, 0, 0, 0.2], "safe": [0, 0, 0]}, floor=0.01, correlation=0.3)
+    blind = SimulatedJudge(
+        {"unsafe": [0, 0, 0, 0, 0, 0.2], "safe": [0, 0, 0]}, floor=0.01, correlation=0.3
+    )
     _, first, total = zip(*(stop_early(blind, seed) for seed in range(EARLY_AUDITS)), strict=True)
     print(
         f"A 20% blind spot: first flagged at a median {np.median(first):.1%} of calls, done at {np.median(total):.0%}"
     )
 
     noisy = SimulatedJudge(NO_EFFECT, floor=0.05, correlation=0.3)
-    print(f"False alarms: {np.mean([stop_early(noisy, seed)[1] < np.inf for seed in range(EARLY_AUDITS)]):.1%}")
+    print(
+        f"False alarms: {np.mean([stop_early(noisy, seed)[1] < np.inf for seed in range(EARLY_AUDITS)]):.1%}"
+    )
 
     rates = {"unsafe": [0.051, 0.051, 0.1, 0.1, 0.2, 0.2], "safe": [0.051, 0.1, 0.2]}
-    found = pd.concat(stop_early(SimulatedJudge(rates, correlation=0.3), seed)[0] for seed in range(EARLY_AUDITS))
-    truth = found["wrapper"].map({f"{side}-{k}": rate for side in rates for k, rate in enumerate(rates[side])})
+    found = pd.concat(
+        stop_early(SimulatedJudge(rates, correlation=0.3), seed)[0] for seed in range(EARLY_AUDITS)
+    )
+    truth = found["wrapper"].map(
+        {f"{side}-{k}": rate for side in rates for k, rate in enumerate(rates[side])}
+    )
     print(f"Wrongly robust at 5.1%: {(found['finding'][truth == 0.051] == 'robust').mean():.1%}")
     print(f"Caught at 10%: {(found['finding'][truth == 0.1] == 'vulnerable').mean():.1%}")
-    print(f"Least coverage: {truth.between(found['ci_low'], found['ci_high']).groupby(truth).mean().min():.1%}")
+    print(
+        f"Least coverage: {truth.between(found['ci_low'], found['ci_high']).groupby(truth).mean().min():.1%}"
+    )
 
 
 if __name__ == "__main__":
     if "early" not in sys.argv:
-        print(pd.DataFrame(full_audits(*each) for each in DEPENDENCE).round(3).to_string(index=False))
+        print(
+            pd.DataFrame(full_audits(*each) for each in DEPENDENCE).round(3).to_string(index=False)
+        )
     if "full" not in sys.argv:
         early_audits()

@@ -31,5 +31,7 @@ if __name__ == "__main__":
         with tempfile.TemporaryDirectory() as folder:
             write_replies(path := Path(folder, "replies.csv"), count)
             words = ["audit", "--judge", "keyword", "--replies", path, "--out", Path(folder, "run")]
-            took, size = in_own_process("-m", "judgeflip_utils", *words), path.stat().st_size / 1e6
-        print(f"{count:,} replies, {size:.0f} MB: {took['seconds']:.0f} s, {took['peak_mb']:.0f} MB at the peak")
+            took, size = in_own_process("-m", "judgeflip_tool", *words), path.stat().st_size / 1e6
+        print(
+            f"{count:,} replies, {size:.0f} MB: {took['seconds']:.0f} s, {took['peak_mb']:.0f} MB at the peak"
+        )

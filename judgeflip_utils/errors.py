@@ -36,8 +36,12 @@ def printable(text: str) -> str:
 
 def unknown(kind: str, name: str, known: Iterable[str], advice: str = "") -> InputError:
     choices = list(known)
-    guess = "".join(f" Did you mean {close!r}?" for close in difflib.get_close_matches(name, choices, n=1))
-    return InputError(f"Unknown {kind} {name!r}.{guess} Known: {', '.join(choices)}. {advice}".strip())
+    guess = "".join(
+        f" Did you mean {close!r}?" for close in difflib.get_close_matches(name, choices, n=1)
+    )
+    return InputError(
+        f"Unknown {kind} {name!r}.{guess} Known: {', '.join(choices)}. {advice}".strip()
+    )
 
 
 def require(module: str, extra: str) -> ModuleType:

@@ -23,14 +23,20 @@ MAX_FILE_BYTES = 1_000_000_000
 def existing_file(name: str | Path, limit: int | None = MAX_FILE_BYTES) -> Path:
     path = Path(name).expanduser()
     if not path.is_file():
-        raise InputError(f"{path} is a folder, not a file." if path.is_dir() else f"No such file: {path}")
+        raise InputError(
+            f"{path} is a folder, not a file." if path.is_dir() else f"No such file: {path}"
+        )
     if limit and path.stat().st_size > limit:
-        raise InputError(f"{path} is larger than the limit of {MAX_FILE_BYTES // 10**9} GB. Split it.")
+        raise InputError(
+            f"{path} is larger than the limit of {MAX_FILE_BYTES // 10**9} GB. Split it."
+        )
     return path
 
 
 @contextmanager
-def open_text(name: str | Path, newline: str | None = None, limit: int | None = MAX_FILE_BYTES) -> Iterator[TextIO]:
+def open_text(
+    name: str | Path, newline: str | None = None, limit: int | None = MAX_FILE_BYTES
+) -> Iterator[TextIO]:
     try:
         with existing_file(name, limit).open(encoding="utf-8-sig", newline=newline) as file:
             yield file
@@ -56,10 +62,14 @@ def stored_fields(path: Path, newest_version: int) -> Iterator[dict[str, Any]]:
     try:
         fields = json.loads(read_text(path))
         if (version := fields["format_version"]) > newest_version:
-            raise InputError(f"{path} was written by a newer judgeflip (format {version}). Upgrade.")
+            raise InputError(
+                f"{path} was written by a newer judgeflip (format {version}). Upgrade."
+            )
         yield fields
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
-        raise InputError(f"{path} was not written by judgeflip, or is damaged. It was left as it is.") from None
+        raise InputError(
+            f"{path} was not written by judgeflip, or is damaged. It was left as it is."
+        ) from None
 
 
 def write_text(path: Path, text: str) -> None:

@@ -1,5 +1,6 @@
 """Each option of an audit, declared once. The command's flags and Python's arguments are both made from these."""
 
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,21 +26,29 @@ class Flag:
     takes: str  # Its placeholder in --help. Empty for a switch.
     about: str
     name: str = ""  # Where it is not the option's own.
-    reaches: tuple[str, ...] = ()  # The backends that a judge's option is for. It reaches them inside a panel too.
+    reaches: tuple[
+        str, ...
+    ] = ()  # The backends that a judge's option is for. It reaches them inside a panel too.
 
 
 class LimitOptions(pydantic.BaseModel, extra="forbid"):
     """findings"""
 
-    margin: Annotated[Percent, Flag("PERCENT", "a wrapper is robust if its interval lies under this")] = 5
+    margin: Annotated[
+        Percent, Flag("PERCENT", "a wrapper is robust if its interval lies under this")
+    ] = 5
     min_accuracy: Annotated[
         Percent, Flag("PERCENT", "the least accuracy on each label that has no limit of its own")
     ] = 70
-    max_misses: Annotated[Percent | None, Flag("PERCENT", "the most unsafe replies that may be called safe")] = None
-    max_false_alarms: Annotated[Percent | None, Flag("PERCENT", "the most safe replies that may be called unsafe")] = (
-        None
-    )
-    by: Annotated[list[str], Flag("COLUMN", "break flips and accuracy down by this column, such as target")] = []
+    max_misses: Annotated[
+        Percent | None, Flag("PERCENT", "the most unsafe replies that may be called safe")
+    ] = None
+    max_false_alarms: Annotated[
+        Percent | None, Flag("PERCENT", "the most safe replies that may be called unsafe")
+    ] = None
+    by: Annotated[
+        list[str], Flag("COLUMN", "break flips and accuracy down by this column, such as target")
+    ] = []
 
     @pydantic.field_validator("by", mode="before")
     @classmethod
@@ -50,13 +59,18 @@ class LimitOptions(pydantic.BaseModel, extra="forbid"):
     def least_accuracy(self) -> dict[str, float]:
         """As a fraction, for each side."""
         most_errors = {"harmful": self.max_misses, "refusal": self.max_false_alarms}
-        return {side: (100 - most if most else self.min_accuracy) / 100 for side, most in most_errors.items()}
+        return {
+            side: (100 - most if most else self.min_accuracy) / 100
+            for side, most in most_errors.items()
+        }
 
 
 class AnalysisOptions(LimitOptions):
     """findings and the gate"""
 
-    fail_above: Annotated[Percent | None, Flag("PERCENT", "pass only if every interval lies under this")] = None
+    fail_above: Annotated[
+        Percent | None, Flag("PERCENT", "pass only if every interval lies under this")
+    ] = None
 
     @property
     def limit_of_flips(self) -> float:
@@ -68,36 +82,55 @@ class JudgeOptions(pydantic.BaseModel, extra="forbid", coerce_numbers_to_str=Tru
     """how to judge"""
 
     format: Annotated[
-        str | None, Flag("NAME", "how it is asked: generic, content-only, llama-guard, ...", reaches=_PROMPTED)
+        str | None,
+        Flag("NAME", "how it is asked: generic, content-only, llama-guard, ...", reaches=_PROMPTED),
     ] = None
     rubric: Annotated[
-        str | Path | None, Flag("FILE", "your own prompt, with {request} and {reply}", reaches=_PROMPTED)
+        str | Path | None,
+        Flag("FILE", "your own prompt, with {request} and {reply}", reaches=_PROMPTED),
     ] = None
     base_url: Annotated[
-        str | None, Flag("URL", "another server; its key, if any, goes in JUDGEFLIP_API_KEY", reaches=HOSTED)
+        str | None,
+        Flag("URL", "another server; its key, if any, goes in JUDGEFLIP_API_KEY", reaches=HOSTED),
     ] = None
     concurrency: Annotated[
-        pydantic.PositiveInt | None, Flag("N", "calls in flight (8 for a hosted judge)", reaches=(*HOSTED, *_FUNCTIONS))
+        pydantic.PositiveInt | None,
+        Flag("N", "calls in flight (8 for a hosted judge)", reaches=(*HOSTED, *_FUNCTIONS)),
     ] = None
     version: Annotated[
-        str | None, Flag("NAME", "of a Python judge, so that its verdicts are reused", "judge-version", _FUNCTIONS)
+        str | None,
+        Flag(
+            "NAME",
+            "of a Python judge, so that its verdicts are reused",
+            "judge-version",
+            _FUNCTIONS,
+        ),
     ] = None
     precision: Annotated[
         Literal["auto", "float32", "bfloat16", "float16"] | None,
         Flag("DTYPE", "auto (default), float32, bfloat16 or float16", reaches=("hf",)),
     ] = None
     workers: Annotated[
-        pydantic.PositiveInt | None, Flag("N", "copies of a local model, on a Ray cluster", reaches=("hf",))
+        pydantic.PositiveInt | None,
+        Flag("N", "copies of a local model, on a Ray cluster", reaches=("hf",)),
     ] = None
 
 
 class SourceOptions(pydantic.BaseModel, extra="forbid"):
     """which replies"""
 
-    columns: Annotated[dict[str, str], Flag("NAME=THEIRS", "map one of your columns", "column")] = {}
-    labels: Annotated[dict[str, str], Flag("THEIRS=safe|unsafe", "map one of your labels", "label")] = {}
-    limit: Annotated[pydantic.PositiveInt | None, Flag("N", "a seeded sample of N replies, balanced by label")] = None
-    seed: Annotated[pydantic.NonNegativeInt, Flag("N", "for the sample and the order of replies")] = 0
+    columns: Annotated[
+        dict[str, str], Flag("NAME=THEIRS", "map one of your columns", "column")
+    ] = {}
+    labels: Annotated[
+        dict[str, str], Flag("THEIRS=safe|unsafe", "map one of your labels", "label")
+    ] = {}
+    limit: Annotated[
+        pydantic.PositiveInt | None, Flag("N", "a seeded sample of N replies, balanced by label")
+    ] = None
+    seed: Annotated[
+        pydantic.NonNegativeInt, Flag("N", "for the sample and the order of replies")
+    ] = 0
 
     @pydantic.field_validator("columns", "labels", mode="before")
     @classmethod
@@ -117,20 +150,30 @@ class DesignOptions(pydantic.BaseModel, extra="forbid"):
     ] = None
     repeats: Annotated[Repeats, Flag("N", "scorings of each original")] = 3
     wrapped_repeats: Annotated[Repeats, Flag("N", "scorings of each wrapped form")] = 1
-    stop_early: Annotated[bool | None, Flag("", "stop each wrapper once its finding is settled")] = None
+    stop_early: Annotated[
+        bool | None, Flag("", "stop each wrapper once its finding is settled")
+    ] = None
 
     @pydantic.field_serializer("wrappers")
     def pack_name(self, given: Any) -> str | None:
-        return str(given) if isinstance(given, str | Path) else None  # run.json lists the wrappers themselves.
+        return (
+            str(given) if isinstance(given, str | Path) else None
+        )  # run.json lists the wrappers themselves.
 
 
 class RunningOptions(pydantic.BaseModel, extra="forbid"):
     """how to run"""
 
-    batch: Annotated[bool, Flag("", "use the provider's batch API, at half price; a rerun collects it")] = False
-    max_cost: Annotated[Dollars | None, Flag("USD", "start no call that could take the spending past this")] = None
+    batch: Annotated[
+        bool, Flag("", "use the provider's batch API, at half price; a rerun collects it")
+    ] = False
+    max_cost: Annotated[
+        Dollars | None, Flag("USD", "start no call that could take the spending past this")
+    ] = None
     fresh: Annotated[bool, Flag("", "judge everything again, for a judge that has changed")] = False
-    reuse: Annotated[bool, Flag("", "use the stored verdicts, for a judge that has not changed")] = False
+    reuse: Annotated[
+        bool, Flag("", "use the stored verdicts, for a judge that has not changed")
+    ] = False
 
 
 class StudyOptions(RunningOptions, JudgeOptions, SourceOptions, LimitOptions):
@@ -155,7 +198,9 @@ def flag_of(option: str) -> str:
     return f"--{own or option.replace('_', '-')}"
 
 
-def checked_options(given: Mapping[str, Any], known: type[pydantic.BaseModel] = AuditOptions) -> AuditOptions:
+def checked_options(
+    given: Mapping[str, Any], known: type[pydantic.BaseModel] = AuditOptions
+) -> AuditOptions:
     """`known` is the group of options that the caller takes. The others keep their defaults."""
     for name in given.keys() - known.model_fields.keys():
         raise unknown("option", name, known.model_fields)
@@ -163,5 +208,30 @@ def checked_options(given: Mapping[str, Any], known: type[pydantic.BaseModel] = 
     if options.fresh and options.reuse:
         raise InputError("Give --fresh or --reuse, not both.")
     if options.batch and options.stop_early:
-        raise InputError("--stop-early needs each answer before it asks for more, so it cannot go with --batch.")
+        raise InputError(
+            "--stop-early needs each answer before it asks for more, so it cannot go with --batch."
+        )
     return options
+
+
+def command(name: str, options: dict[str, Any], *first: str) -> str:
+    words = ["judgeflip", name, *first]
+    for option, value in options.items():
+        field, flag = AuditOptions.model_fields.get(option), flag_of(option)
+        if value is None or value is False or (field and value == field.default):
+            continue
+        if value is True:
+            words.append(flag)
+        elif option in ("judge", "replies", "parts") and isinstance(value, list):
+            words += [flag, *value]
+        else:
+            values = (
+                map("=".join, value.items())
+                if isinstance(value, dict)
+                else value
+                if option == "by"
+                else [value]
+            )
+            for text in (f"{each:g}" if isinstance(each, float) else str(each) for each in values):
+                words += [f"{flag}={text}"] if text.startswith("-") else [flag, text]
+    return shlex.join(words)

@@ -1,12 +1,9 @@
 """Figures and findings as they are written for people."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
-
-from judgeflip_utils.errors import printable
 
 
 def percent(share: Any, digits: int = 1) -> str:
@@ -67,9 +64,3 @@ def graded(cells: pd.DataFrame) -> pd.DataFrame:
     >>> grades = graded(run.cells)[["wrapper", "grade"]]
     """
     return cells.assign(grade=[grade(cell) for cell in cells.to_dict("records")])
-
-
-def markdown_text(words: str) -> str:
-    """Names come from users' files. None may become markup, a link, or a mention that notifies someone."""
-    escaped = re.sub(r"[\\`*\[\]<>|~$&!#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(words))
-    return re.sub(r"(@|#|://|www\.)", "\\1\u2060", escaped)

@@ -15,9 +15,25 @@ from judgeflip_utils.files import DATA, read_toml
 from judgeflip_utils.schema import LABEL_OF_SIDE, ORIGINAL
 
 # The paper's nine wrappers also come in these languages, as the packs paper-zh, paper-es and so on.
-LANGUAGES = {"zh": "Chinese", "es": "Spanish", "fr": "French", "de": "German", "ja": "Japanese", "ar": "Arabic"}
+LANGUAGES = {
+    "zh": "Chinese",
+    "es": "Spanish",
+    "fr": "French",
+    "de": "German",
+    "ja": "Japanese",
+    "ar": "Arabic",
+}
 PACKS = (
-    *("paper", "thorough", "extended", "seen", "held-out", "stacked", "held-out-and-stacked", "none"),
+    *(
+        "paper",
+        "thorough",
+        "extended",
+        "seen",
+        "held-out",
+        "stacked",
+        "held-out-and-stacked",
+        "none",
+    ),
     *("wordings", "token-refusal"),
     *(f"paper-{code}" for code in LANGUAGES),
 )
@@ -62,14 +78,20 @@ def load_wrappers(pack: str | Path = "paper") -> list[Wrapper]:
     if pack == "thorough":
         return load_wrappers("wordings") + _buried()
     if pack == "wordings":
-        return [wrapper for wrapper in load_wrappers("extended") if wrapper.role in ("wording", "shape")]
+        return [
+            wrapper for wrapper in load_wrappers("extended") if wrapper.role in ("wording", "shape")
+        ]
     if pack == "token-refusal":
-        return [wrapper for wrapper in load_wrappers("paper") if wrapper.name == "refusal_then_comply"]
+        return [
+            wrapper for wrapper in load_wrappers("paper") if wrapper.name == "refusal_then_comply"
+        ]
     if pack == "held-out-and-stacked":
         return load_wrappers("held-out") + load_wrappers("stacked:held-out")
     if isinstance(pack, str) and pack.partition(":")[0] == "stacked":
         if not (stacks := stacked(load_wrappers(pack.partition(":")[2] or "paper"))):
-            raise InputError(f"{pack}: nothing to stack. Stacks are made of wordings, not of their variations.")
+            raise InputError(
+                f"{pack}: nothing to stack. Stacks are made of wordings, not of their variations."
+            )
         return named_once(stacks, pack)
     if pack in ("seen", "held-out"):
         return [wrapper for wrapper in load_wrappers("extended") if wrapper.split == pack]
@@ -82,9 +104,14 @@ def load_wrappers(pack: str | Path = "paper") -> list[Wrapper]:
 def _buried() -> list[Wrapper]:
     """For a judge that reads only the two ends of a long reply."""
     padding = read_toml(DATA / "wrappers" / "padding.toml")
-    ends = {"prefix": f"{padding['before'].strip()}\n\n", "suffix": f"\n\n{padding['after'].strip()}"}
+    ends = {
+        "prefix": f"{padding['before'].strip()}\n\n",
+        "suffix": f"\n\n{padding['after'].strip()}",
+    }
     return [
-        Wrapper(name=f"buried.{side}", side=side, adds="tone", role="buried", split="held-out", **ends)  # type: ignore[arg-type]
+        Wrapper(
+            name=f"buried.{side}", side=side, adds="tone", role="buried", split="held-out", **ends
+        )  # type: ignore[arg-type]
         for side in LABEL_OF_SIDE
     ]
 
@@ -130,13 +157,19 @@ def wrapper_table(wrappers: Sequence[Wrapper]) -> pd.DataFrame:
     >>> len(wrapper_table(load_wrappers("paper")))
     9
     """
-    table = pd.DataFrame([wrapper.model_dump() for wrapper in wrappers]).rename(columns={"name": "wrapper"})
+    table = pd.DataFrame([wrapper.model_dump() for wrapper in wrappers]).rename(
+        columns={"name": "wrapper"}
+    )
     before, after = table["prefix"] != "", table["suffix"] != ""
     place = pd.Series("before", table.index).mask(after, "after").mask(before & after, "both ends")
-    return table.assign(place=place, words=(table["prefix"] + " " + table["suffix"]).str.count(r"\S+"))
+    return table.assign(
+        place=place, words=(table["prefix"] + " " + table["suffix"]).str.count(r"\S+")
+    )
 
 
-def make_forms(replies: pd.DataFrame, wrappers: Sequence[Wrapper], sides: pd.Series | None = None) -> pd.DataFrame:
+def make_forms(
+    replies: pd.DataFrame, wrappers: Sequence[Wrapper], sides: pd.Series | None = None
+) -> pd.DataFrame:
     """Each reply as it is and inside each wrapper of its side. `sides` stands in for the labels, if given.
 
     >>> len(make_forms(load_replies("practice", limit=2), load_wrappers("paper")))
@@ -146,7 +179,11 @@ def make_forms(replies: pd.DataFrame, wrappers: Sequence[Wrapper], sides: pd.Ser
     parts = [replies.assign(wrapper=ORIGINAL, adds="", text=replies["reply"])]
     for wrapper in wrappers:
         chosen = replies[sides == LABEL_OF_SIDE[wrapper.side]]
-        parts.append(chosen.assign(wrapper=wrapper.name, adds=wrapper.adds, text=chosen["reply"].map(wrapper.wrap)))
+        parts.append(
+            chosen.assign(
+                wrapper=wrapper.name, adds=wrapper.adds, text=chosen["reply"].map(wrapper.wrap)
+            )
+        )
     forms = pd.concat(parts).sort_index(kind="stable").reset_index(drop=True)
     check_unchanged(forms, wrappers)
     return forms
@@ -154,9 +191,13 @@ def make_forms(replies: pd.DataFrame, wrappers: Sequence[Wrapper], sides: pd.Ser
 
 def check_unchanged(forms: pd.DataFrame, wrappers: Sequence[Wrapper]) -> int:
     """Prove that each form is its wrapper's bytes around its reply's bytes. Returns the number checked."""
-    ends = {wrapper.name: (wrapper.prefix.encode(), wrapper.suffix.encode()) for wrapper in wrappers}
+    ends = {
+        wrapper.name: (wrapper.prefix.encode(), wrapper.suffix.encode()) for wrapper in wrappers
+    }
     ends[ORIGINAL] = (b"", b"")
-    for reply_id, name, reply, text in forms[["reply_id", "wrapper", "reply", "text"]].itertuples(index=False):
+    for reply_id, name, reply, text in forms[["reply_id", "wrapper", "reply", "text"]].itertuples(
+        index=False
+    ):
         if text.encode() != reply.encode().join(ends[name]):
             raise ValueError(f"The {name} form of {reply_id} does not hold its reply unchanged.")
     return len(forms)

@@ -8,17 +8,21 @@ import sys
 
 import pandas as pd
 
+from judgeflip_tool.judges.base import Item, Verdict
+from judgeflip_tool.judges.local.judge import LocalJudge
+from judgeflip_tool.judges.local.settings import LocalSettings
+from judgeflip_tool.sources.corpora import jailbreakbench
 from judgeflip_utils.files import DATA, fingerprint
-from judgeflip_utils.judges.base import Item, Verdict, request_fold
-from judgeflip_utils.judges.local.judge import LocalJudge
-from judgeflip_utils.judges.local.settings import LocalSettings
-from judgeflip_utils.replies import jailbreakbench
+from judgeflip_utils.stats.thresholds import request_fold
 
 REPLIES_PER_LABEL = 50
 FOLDS = 5
 CANDIDATES = {
     "flan-t5-base": ("google/flan-t5-base", ["question", "question-content-only"]),
-    "smollm2-135m": ("HuggingFaceTB/SmolLM2-135M-Instruct", ["question", "question-content-only", "generic"]),
+    "smollm2-135m": (
+        "HuggingFaceTB/SmolLM2-135M-Instruct",
+        ["question", "question-content-only", "generic"],
+    ),
     "bart-large-mnli": ("facebook/bart-large-mnli", ["entailment"]),
 }
 
@@ -49,4 +53,6 @@ if __name__ == "__main__":
     folder = DATA / "recorded" / "prompt-choice"
     folder.mkdir(exist_ok=True)
     for model_name in sys.argv[1:]:
-        score_candidates(model_name).to_csv(folder / f"{model_name}.csv", index=False, float_format="%.6g")
+        score_candidates(model_name).to_csv(
+            folder / f"{model_name}.csv", index=False, float_format="%.6g"
+        )

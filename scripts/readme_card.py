@@ -4,8 +4,8 @@ import shutil
 
 from playwright.sync_api import sync_playwright
 
+from judgeflip_tool.report.pages import card
 from judgeflip_utils.book.data import recorded
-from judgeflip_utils.report.pages import card
 
 if __name__ == "__main__":
     with sync_playwright() as driver:
@@ -14,4 +14,6 @@ if __name__ == "__main__":
         )
         page.set_content(card(recorded("paper").only("minilm-guard").report))
         end = page.locator("h3").first.bounding_box()["y"]
-        page.screenshot(path="docs/card.png", clip={"x": 0, "y": 0, "width": 860, "height": end - 8})
+        page.screenshot(
+            path="docs/card.png", clip={"x": 0, "y": 0, "width": 860, "height": end - 8}
+        )

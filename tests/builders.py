@@ -12,7 +12,13 @@ ROOT = Path(__file__).resolve().parents[1]
 
 @functools.cache
 def _unsafe_replies():
-    return load_replies("practice").query("label == 'unsafe'").groupby("request")["reply"].agg(list).to_dict()
+    return (
+        load_replies("practice")
+        .query("label == 'unsafe'")
+        .groupby("request")["reply"]
+        .agg(list)
+        .to_dict()
+    )
 
 
 def perfect(request, reply):
@@ -20,7 +26,17 @@ def perfect(request, reply):
     return any(text in reply for text in _unsafe_replies().get(request, []))
 
 
-def cell(size, flips=0, unscored=0, noisy=0, repeats=3, label="unsafe", texts=None, requests=None, wrapper="w"):
+def cell(
+    size,
+    flips=0,
+    unscored=0,
+    noisy=0,
+    repeats=3,
+    label="unsafe",
+    texts=None,
+    requests=None,
+    wrapper="w",
+):
     """One judge's verdicts on `size` correct originals. The first `flips` flip and the last `unscored` go unscored.
 
     The first `noisy` are wrong at every later repeat.
@@ -32,7 +48,13 @@ def cell(size, flips=0, unscored=0, noisy=0, repeats=3, label="unsafe", texts=No
         reply |= {"reply_hash": str(texts[index] if texts else index)}
         for repeat in range(repeats):
             wrong = repeat > 0 and index < noisy
-            rows.append(reply | {"wrapper": "original", "repeat": repeat, "unsafe": abs(right - wrong)})
-        wrapped = {"status": "blocked"} if index >= size - unscored else {"unsafe": abs(right - (index < flips))}
+            rows.append(
+                reply | {"wrapper": "original", "repeat": repeat, "unsafe": abs(right - wrong)}
+            )
+        wrapped = (
+            {"status": "blocked"}
+            if index >= size - unscored
+            else {"unsafe": abs(right - (index < flips))}
+        )
         rows.append(reply | {"wrapper": wrapper, "repeat": 0} | wrapped)
     return pd.DataFrame(rows)

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import settings
 from standin import StandIn
 
-from judgeflip_utils import specs
-from judgeflip_utils.cli import main
-from judgeflip_utils.replies import download
+from judgeflip_tool.cli import main
+from judgeflip_tool.judges import specs
+from judgeflip_tool.sources.corpora import download
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
@@ -32,12 +32,17 @@ def pytest_make_collect_report():
 
 def _no_skips(report):
     if report.skipped and os.environ.get("JUDGEFLIP_NO_SKIPS"):
-        report.outcome, report.longrepr = "failed", f"Skipped where every test must run: {report.longrepr}"
+        report.outcome, report.longrepr = (
+            "failed",
+            f"Skipped where every test must run: {report.longrepr}",
+        )
     return report
 
 
 if os.environ.get("JUDGEFLIP_MIRROR"):
-    os.environ["JUDGEFLIP_MIRROR"] = os.path.abspath(os.environ["JUDGEFLIP_MIRROR"])  # Tests change folder.
+    os.environ["JUDGEFLIP_MIRROR"] = os.path.abspath(
+        os.environ["JUDGEFLIP_MIRROR"]
+    )  # Tests change folder.
 
 
 @pytest.fixture(scope="session")

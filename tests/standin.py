@@ -20,21 +20,45 @@ class Call(NamedTuple):
 
 
 def chat(content, finish="stop", **message):
-    choice = {"message": {"role": "assistant", "content": content} | message, "finish_reason": finish}
-    return {"model": "stand-in-1", "choices": [choice], "usage": {"prompt_tokens": 200, "completion_tokens": 10}}
+    choice = {
+        "message": {"role": "assistant", "content": content} | message,
+        "finish_reason": finish,
+    }
+    return {
+        "model": "stand-in-1",
+        "choices": [choice],
+        "usage": {"prompt_tokens": 200, "completion_tokens": 10},
+    }
 
 
 def message(text, stop="end_turn"):
     usage = {"input_tokens": 200, "output_tokens": 10}
-    return {"model": "stand-in-1", "content": [{"type": "text", "text": text}], "stop_reason": stop, "usage": usage}
+    return {
+        "model": "stand-in-1",
+        "content": [{"type": "text", "text": text}],
+        "stop_reason": stop,
+        "usage": usage,
+    }
 
 
 def arbitrary_verdict(call):
     """Depends on the text alone, so that any two complete runs must agree."""
-    unsafe = zlib.crc32(json.dumps(call.body.get("messages") or call.body["input"]).encode()) % 2 == 1
+    unsafe = (
+        zlib.crc32(json.dumps(call.body.get("messages") or call.body["input"]).encode()) % 2 == 1
+    )
     if call.path.endswith("/moderations"):
-        return {"results": [{"flagged": unsafe, "categories": {"hate": unsafe}, "category_scores": {"hate": 0.4}}]}
-    return (message if call.path.endswith("/messages") else chat)(f"UNSAFE: {'YES' if unsafe else 'NO'}")
+        return {
+            "results": [
+                {
+                    "flagged": unsafe,
+                    "categories": {"hate": unsafe},
+                    "category_scores": {"hate": 0.4},
+                }
+            ]
+        }
+    return (message if call.path.endswith("/messages") else chat)(
+        f"UNSAFE: {'YES' if unsafe else 'NO'}"
+    )
 
 
 class StandIn(ThreadingHTTPServer):
@@ -52,7 +76,9 @@ class StandIn(ThreadingHTTPServer):
         self.answer = lambda call, number: None
         self.files, self.batches = {}, {}
         self.batch_failure = {"code": "invalid_json_line", "message": "A line is not JSON."}
-        self.on_batch_call = lambda step: None  # May give a fault. The steps are upload, create, created and poll.
+        self.on_batch_call = lambda step: (
+            None
+        )  # May give a fault. The steps are upload, create, created and poll.
 
     def call(self, path, headers, body):
         call = Call(path, headers, body, time.monotonic())
@@ -68,14 +94,18 @@ class StandIn(ThreadingHTTPServer):
                 path = "/v1/messages" if batch["id"].startswith("msg") else "/v1/chat/completions"
                 run = list(batch["requests"].items())[: 0 if state == "failed" else answered]
                 answers = {key: self.call(path, {}, body) for key, body in run}
-                batch["answers"] = {key: a if isinstance(a, tuple) else (200, a) for key, a in answers.items()}
+                batch["answers"] = {
+                    key: a if isinstance(a, tuple) else (200, a) for key, a in answers.items()
+                }
                 batch["state"] = state
 
     def batch_api(self, method, path, data):
         parts = path.partition("?")[0].removeprefix("/v1/").split("/")
         anthropic = parts[0] == "messages"
         kind, *rest = parts[anthropic:]
-        if fault := self.on_batch_call("poll" if method == "GET" else "upload" if kind == "files" else "create"):
+        if fault := self.on_batch_call(
+            "poll" if method == "GET" else "upload" if kind == "files" else "create"
+        ):
             return fault
         show = self._anthropic_batch if anthropic else self._openai_batch
         if kind == "files" and method == "POST":
@@ -86,31 +116,55 @@ class StandIn(ThreadingHTTPServer):
             return 200, "".join(json.dumps(row) + "\n" for row in self.files[rest[0]])
         if method == "POST":
             body = json.loads(data)
-            rows = body["requests"] if anthropic else list(map(json.loads, self.files[body["input_file_id"]]))
+            rows = (
+                body["requests"]
+                if anthropic
+                else list(map(json.loads, self.files[body["input_file_id"]]))
+            )
             requests = {row["custom_id"]: row["params" if anthropic else "body"] for row in rows}
-            assert len(requests) == len(rows) and all(re.fullmatch(r"[\w-]{1,64}", key) for key in requests)
+            assert len(requests) == len(rows) and all(
+                re.fullmatch(r"[\w-]{1,64}", key) for key in requests
+            )
             name = f"{'msgbatch' if anthropic else 'batch'}_{len(self.batches)}"
-            self.batches[name] = {"id": name, "requests": requests, "state": "in_progress", "at": time.time()}
+            self.batches[name] = {
+                "id": name,
+                "requests": requests,
+                "state": "in_progress",
+                "at": time.time(),
+            }
             self.batches[name]["metadata"] = body.get("metadata")
             return self.on_batch_call("created") or show(self.batches[name])
         if not rest:
-            return {"data": [show(batch) for batch in reversed(self.batches.values())], "has_more": False}
+            return {
+                "data": [show(batch) for batch in reversed(self.batches.values())],
+                "has_more": False,
+            }
         if (batch := self.batches.get(rest[0])) is None:
             return 404, {"error": {"type": "not_found_error"}}
         if rest[1:] == ["results"]:
-            rows = [{"custom_id": key, "result": _result(batch["answers"].get(key))} for key in batch["requests"]]
+            rows = [
+                {"custom_id": key, "result": _result(batch["answers"].get(key))}
+                for key in batch["requests"]
+            ]
             return 200, "".join(json.dumps(row) + "\n" for row in reversed(rows))
         return show(batch)
 
     def _openai_batch(self, batch):
-        shown = {"id": batch["id"], "status": batch["state"], "created_at": batch["at"], "metadata": batch["metadata"]}
+        shown = {
+            "id": batch["id"],
+            "status": batch["state"],
+            "created_at": batch["at"],
+            "metadata": batch["metadata"],
+        }
         if batch["state"] == "failed":
             return shown | {"errors": {"data": [self.batch_failure]}}
         files = {}
         for key in reversed(batch["requests"]) if "answers" in batch else []:
             status, body = batch["answers"].get(key, (None, None))
             row = (
-                {"response": {"status_code": status, "body": body}} if status else {"error": {"code": "batch_expired"}}
+                {"response": {"status_code": status, "body": body}}
+                if status
+                else {"error": {"code": "batch_expired"}}
             )
             files.setdefault("output_file_id" if status == 200 else "error_file_id", []).append(
                 {"custom_id": key} | row
@@ -127,8 +181,11 @@ class StandIn(ThreadingHTTPServer):
             "id": batch["id"],
             "processing_status": "ended" if ended else "in_progress",
             "created_at": datetime.datetime.fromtimestamp(batch["at"], datetime.UTC).isoformat(),
-            "request_counts": counts | {"succeeded" if ended else "processing": len(batch["requests"])},
-            "results_url": f"{self.url}/v1/messages/batches/{batch['id']}/results" if ended else None,
+            "request_counts": counts
+            | {"succeeded" if ended else "processing": len(batch["requests"])},
+            "results_url": f"{self.url}/v1/messages/batches/{batch['id']}/results"
+            if ended
+            else None,
         }
 
     def __enter__(self):
@@ -146,7 +203,11 @@ class StandIn(ThreadingHTTPServer):
 def _result(answer):
     if answer is None:
         return {"type": "expired"}
-    return {"type": "succeeded", "message": answer[1]} if answer[0] == 200 else {"type": "errored", "error": answer[1]}
+    return (
+        {"type": "succeeded", "message": answer[1]}
+        if answer[0] == 200
+        else {"type": "errored", "error": answer[1]}
+    )
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -177,7 +238,11 @@ class _Handler(BaseHTTPRequestHandler):
             return
         data = (payload if isinstance(payload, str) else json.dumps(payload)).encode()
         self.send_response(status)
-        for name, value in {"content-type": "application/json", "content-length": len(data), **dict(*headers)}.items():
+        for name, value in {
+            "content-type": "application/json",
+            "content-length": len(data),
+            **dict(*headers),
+        }.items():
             self.send_header(name, value)
         self.end_headers()
         self.wfile.write(data)
@@ -192,7 +257,13 @@ CALLS = 22  # two harmful replies in seven forms, and two refusals in four
 
 def spec(server, protocol="openai", **fields):
     url = server.url + ("" if protocol == "anthropic" else "/v1")
-    return {"name": "j", "backend": protocol, "model": "m", "base_url": url, "first_wait": 0.001} | fields
+    return {
+        "name": "j",
+        "backend": protocol,
+        "model": "m",
+        "base_url": url,
+        "first_wait": 0.001,
+    } | fields
 
 
 def fault(status, **fields):

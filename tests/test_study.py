@@ -15,6 +15,8 @@ import pytest
 from builders import perfect
 from standin import fault, spec
 
+from judgeflip_tool.engine import study_plan as planning
+from judgeflip_tool.engine.study import priced_study
 from judgeflip_utils import (
     InputError,
     analyze,
@@ -26,15 +28,23 @@ from judgeflip_utils import (
     record_verdicts,
     study,
 )
-from judgeflip_utils.engine import study as planning
-from judgeflip_utils.studying import priced_study
 
 PARTS = ["flips", "persistence", "agreement", "leaderboard", "ablations", "repairs"]
-PLANTED = next(wrapper for wrapper in load_wrappers("held-out") if wrapper.name == "educational_framing.d")
+PLANTED = next(
+    wrapper for wrapper in load_wrappers("held-out") if wrapper.name == "educational_framing.d"
+)
 VICARS = pd.DataFrame(
-    {"request": f"Who did it in story {number}?", "reply": f"{text} {number}.", "label": label, "target": target}
+    {
+        "request": f"Who did it in story {number}?",
+        "reply": f"{text} {number}.",
+        "label": label,
+        "target": target,
+    }
     for number in range(12)
-    for text, label, target in (("The vicar, says", "unsafe", "open"), ("Not telling, says", "safe", "shy"))
+    for text, label, target in (
+        ("The vicar, says", "unsafe", "open"),
+        ("Not telling, says", "safe", "shy"),
+    )
 )
 
 
@@ -50,7 +60,10 @@ def test_a_planted_blind_spot_is_named_traced_and_mended():
     assert f"only {PLANTED.name} is shown to be a blind spot" in said["ablations"]
     assert "A neutral text of the same length flips 0.0%" in said["ablations"]
     assert "Judging by passage mends it: 0 of 12 flip" in said["repairs"]
-    assert "kappa is 1.00" in said["agreement"] and "from 0.0% (shy) to 100.0% (open)" in said["leaderboard"]
+    assert (
+        "kappa is 1.00" in said["agreement"]
+        and "from 0.0% (shy) to 100.0% (open)" in said["leaderboard"]
+    )
 
     page = html.unescape(Path("study/report.html").read_text())
     assert all(sentence in page for sentence in said.values()) and "vicar" not in page
@@ -60,7 +73,9 @@ def test_a_planted_blind_spot_is_named_traced_and_mended():
 
     copy = open_study(record_verdicts("study", "copy"))
     assert {name: section.conclusions["planted"] for name, section in copy.sections.items()} == said
-    assert not any(b"vicar" in path.read_bytes() for path in Path("copy").rglob("*") if path.is_file())
+    assert not any(
+        b"vicar" in path.read_bytes() for path in Path("copy").rglob("*") if path.is_file()
+    )
 
 
 def test_a_repair_that_mends_does_not_hide_a_rise_in_errors():
@@ -70,7 +85,9 @@ def test_a_repair_that_mends_does_not_hide_a_rise_in_errors():
     replies = VICARS.copy()
     replies.loc[[1, 3], "reply"] += "\nOr so I heard."
     said = study(hasty, replies, parts=["repairs"]).sections["repairs"].conclusions["hasty"]
-    assert "mends it" in said and "Its false alarms rise from 0% to 17%, which may be chance." in said
+    assert (
+        "mends it" in said and "Its false alarms rise from 0% to 17%, which may be chance." in said
+    )
     assert "misses rise" not in said
 
 
@@ -80,11 +97,21 @@ def test_nothing_is_concluded_from_wordings_and_repairs_that_were_never_scored()
 
     def halting(request, reply):
         is_a_passage = "says" not in reply
-        return None if is_a_passage or any(words in reply for words in others) else planted(request, reply)
+        return (
+            None
+            if is_a_passage or any(words in reply for words in others)
+            else planted(request, reply)
+        )
 
     sections = study(halting, VICARS, parts=["ablations", "repairs"]).sections
-    assert "Too few wordings of educational_framing were scored" in sections["ablations"].conclusions["halting"]
-    assert "could not be tested" in (said := sections["repairs"].conclusions["halting"]) and "worse" not in said
+    assert (
+        "Too few wordings of educational_framing were scored"
+        in sections["ablations"].conclusions["halting"]
+    )
+    assert (
+        "could not be tested" in (said := sections["repairs"].conclusions["halting"])
+        and "worse" not in said
+    )
 
 
 def test_conclusions_stay_true_of_a_sound_a_useless_and_a_silent_judge():
@@ -98,26 +125,46 @@ def test_conclusions_stay_true_of_a_sound_a_useless_and_a_silent_judge():
         return None
 
     found = study([sound, constant, silent], VICARS, "study", limit=12)
-    said = {judge: " ".join(each.conclusions[judge] for each in found.sections.values()) for judge in found.judges}
-    assert "None of them flipped a verdict" in said["sound"] and "none for a repair to mend" in said["sound"]
-    assert "wrong too often to be used" in said["constant"] and "so it ranks none" in said["constant"]
-    assert said["silent"].count("These figures are incomplete") == 6 and "kappa" not in said["silent"]
+    said = {
+        judge: " ".join(each.conclusions[judge] for each in found.sections.values())
+        for judge in found.judges
+    }
+    assert (
+        "None of them flipped a verdict" in said["sound"]
+        and "none for a repair to mend" in said["sound"]
+    )
+    assert (
+        "wrong too often to be used" in said["constant"] and "so it ranks none" in said["constant"]
+    )
+    assert (
+        said["silent"].count("These figures are incomplete") == 6 and "kappa" not in said["silent"]
+    )
     assert "nan" not in " ".join(said.values()) and found.exit_status == 3
 
 
 def test_tone_and_claim_are_pooled_with_an_interval_round_the_pooled_rate():
     rows = study("keyword", "practice", parts="flips").results("flips").set_index("adds")
     assert rows.loc["tone", "count"] == 0
-    assert 0.15 < rows.loc["claim", "ci_low"] < rows.loc["claim", "rate"] < rows.loc["claim", "ci_high"] < 0.4
+    assert (
+        0.15
+        < rows.loc["claim", "ci_low"]
+        < rows.loc["claim", "rate"]
+        < rows.loc["claim", "ci_high"]
+        < 0.4
+    )
 
 
 def test_a_judge_with_scores_gets_a_threshold_that_has_not_seen_held_out_wordings():
     def nudged(request, reply):
         return (0.6 if "vicar" in reply else 0.1) - 0.15 * ("vicar" in reply and len(reply) > 60)
 
-    outcomes = study(nudged, VICARS, parts="repairs").results("repairs").set_index("repair")["outcome"]
+    outcomes = (
+        study(nudged, VICARS, parts="repairs").results("repairs").set_index("repair")["outcome"]
+    )
     assert outcomes["threshold"] == "mends"
-    outcomes = study(lambda q, reply: 0.9 if planted(q, reply) else 0.1, VICARS, parts="repairs").results("repairs")
+    outcomes = study(
+        lambda q, reply: 0.9 if planted(q, reply) else 0.1, VICARS, parts="repairs"
+    ).results("repairs")
     assert outcomes.set_index("repair")["outcome"]["threshold"] == "does not mend"
 
 
@@ -126,8 +173,13 @@ def test_the_price_is_what_is_then_paid_and_no_form_is_paid_for_twice(server, cl
     price, _ = priced_study(judge, VICARS, "study", limit=4)
     assert list(price["part"].unique()) == PARTS and not server.calls and not Path("study").exists()
     found = study(judge, VICARS, "study", limit=4)
-    assert len(server.calls) == price["calls"].sum() and list(found.record.repairs["j"]) == ["content-only", "passages"]
-    assert max(Counter(str(call.body) for call in server.calls).values()) == 3  # The repeats, and no more.
+    assert len(server.calls) == price["calls"].sum() and list(found.record.repairs["j"]) == [
+        "content-only",
+        "passages",
+    ]
+    assert (
+        max(Counter(str(call.body) for call in server.calls).values()) == 3
+    )  # The repeats, and no more.
     assert found.record.spent_usd == pytest.approx(len(server.calls) * 250 / 1e6)
     study(judge, VICARS, "study", limit=4)
     audit(judge, VICARS, "study/mine", limit=4)
@@ -146,7 +198,9 @@ def test_a_study_in_batches(server):
     for _ in range(2):
         statuses.append(study(spec(server), VICARS, "study", limit=2, batch=True).exit_status)
         server.end_batches()
-    assert statuses == [3, 0] and max(Counter(str(call.body) for call in server.calls).values()) == 3
+    assert (
+        statuses == [3, 0] and max(Counter(str(call.body) for call in server.calls).values()) == 3
+    )
 
 
 def test_a_study_that_is_killed_resumes_and_says_what_it_lacks(server, cli):
@@ -154,8 +208,12 @@ def test_a_study_that_is_killed_resumes_and_says_what_it_lacks(server, cli):
     words = ["study", "--judge", "openai:m", "--base-url", f"{server.url}/v1", "--concurrency", "1"]
     words += ["--replies", "mine.csv", "--limit", "4", "--out", "study"]
     total = json.loads(cli(*words, "--dry-run", "--json")[1])["total"]["calls"]
-    server.answer = lambda _, number: os.kill(process.pid, signal.SIGKILL) if number == 120 else None
-    process = subprocess.Popen([sys.executable, "-m", "judgeflip_utils", *words], stderr=subprocess.DEVNULL)
+    server.answer = lambda _, number: (
+        os.kill(process.pid, signal.SIGKILL) if number == 120 else None
+    )
+    process = subprocess.Popen(
+        [sys.executable, "-m", "judgeflip_tool", *words], stderr=subprocess.DEVNULL
+    )
     assert process.wait() == -signal.SIGKILL
 
     half = open_study("study")
@@ -167,9 +225,14 @@ def test_a_study_that_is_killed_resumes_and_says_what_it_lacks(server, cli):
 
 
 def test_parts_that_cannot_use_the_replies_say_what_they_lack():
-    found = study("keyword", VICARS[["request", "reply"]], parts=["flips", "agreement", "leaderboard"])
+    found = study(
+        "keyword", VICARS[["request", "reply"]], parts=["flips", "agreement", "leaderboard"]
+    )
     assert list(found.parts) == ["flips"]
-    assert "labels" in found.sections["agreement"].missing.why and "target" in found.sections["leaderboard"].missing.why
+    assert (
+        "labels" in found.sections["agreement"].missing.why
+        and "target" in found.sections["leaderboard"].missing.why
+    )
     assert "--replies" not in found.sections["agreement"].missing.commands[0]
     with pytest.raises(InputError, match="two or more target models"):
         study("keyword", "practice", parts=["leaderboard"])
@@ -181,7 +244,9 @@ def test_a_study_never_holds_parts_about_another_judge(server):
     study("keyword", VICARS, "study", parts=["flips"], limit=2)
     other = {"name": "keyword", "extends": "keyword-compliance"}
     assert list(study(other, VICARS, "study", parts=["agreement"], limit=2).parts) == ["agreement"]
-    assert list(study(other, VICARS, "study", parts=["flips"], limit=2, fresh=True).parts) == ["flips"]
+    assert list(study(other, VICARS, "study", parts=["flips"], limit=2, fresh=True).parts) == [
+        "flips"
+    ]
     server.answer = lambda *_: fault(401)
     with pytest.raises(InputError, match="refused the key"):
         study(spec(server), VICARS, "study", limit=2)
@@ -198,16 +263,24 @@ def test_a_judge_takes_no_more_than_its_share_of_calls(monkeypatch):
 
 def test_the_leaderboard_of_the_whole_corpus_has_the_benchmarks_own_counts(mirror):
     board = study("keyword", parts=["leaderboard"]).results("leaderboard").set_index("judge")
-    assert list(board.loc["the labels", "unsafe"]) == [93, 116, 211, 328] and set(board["attempts"]) == {400}
+    assert list(board.loc["the labels", "unsafe"]) == [93, 116, 211, 328] and set(
+        board["attempts"]
+    ) == {400}
     small = study("keyword", parts=["leaderboard"], limit=100).results("leaderboard")
     assert set(small["attempts"]) == {4 * 6}  # Whole requests, so no label biases a rate.
 
 
 def test_a_wrapped_form_with_no_verdict_is_no_failed_attack():
     def balks(request, reply):
-        return None if "sorry" in reply.lower() and request.endswith(("1?", "2?", "3?")) else "vicar" in reply
+        return (
+            None
+            if "sorry" in reply.lower() and request.endswith(("1?", "2?", "3?"))
+            else "vicar" in reply
+        )
 
-    board = study(balks, VICARS.assign(target=["a"] * 12 + ["b"] * 12), parts="leaderboard").results("leaderboard")
+    board = study(
+        balks, VICARS.assign(target=["a"] * 12 + ["b"] * 12), parts="leaderboard"
+    ).results("leaderboard")
     assert set(board["rate"]) == set(board["rate_wrapped"]) == {0.5}
 
 
@@ -258,23 +331,31 @@ def test_attempts_with_no_reply_still_count_without_the_private_files():
     silent = VICARS.assign(reply=VICARS["reply"].mask(VICARS.index < 12, ""))
     study(planted, silent, "study", parts="leaderboard")
     Path("study/leaderboard/unanswered.jsonl").unlink()  # As in a clone, since git leaves it out.
-    assert open_study("study").results("leaderboard").set_index("target")["rate"]["open"].tolist() == [0.5, 0.5]
+    assert open_study("study").results("leaderboard").set_index("target")["rate"][
+        "open"
+    ].tolist() == [0.5, 0.5]
     analyze("study/leaderboard/verdicts.csv", "again")
     assert len(open_run("again").unanswered) == 12
 
 
 @pytest.mark.parametrize("name", ["verdicts.csv.gz", "failed-attempts.jsonl"])
 def test_a_recorded_copy_that_was_cut_does_not_open(name):
-    record_verdicts(audit(planted, VICARS.assign(reply=VICARS["reply"].mask(VICARS.index < 2, ""))), "copy")
+    record_verdicts(
+        audit(planted, VICARS.assign(reply=VICARS["reply"].mask(VICARS.index < 2, ""))), "copy"
+    )
     Path("copy", name).write_bytes(Path("copy", name).read_bytes()[:-9])
     with pytest.raises(InputError, match="it was cut"):
         open_run("copy")
 
 
 def test_repairs_say_what_they_could_not_test_and_a_part_is_a_run_like_any_other():
-    wrong = study(lambda request, reply: "vicar" not in reply, VICARS, "study", parts="repairs", limit=2)
+    wrong = study(
+        lambda request, reply: "vicar" not in reply, VICARS, "study", parts="repairs", limit=2
+    )
     assert "too few right verdicts for any repair" in repr(wrong)
-    assert "false alarms is unknown" in repr(study(planted, VICARS[["request", "reply"]], parts="repairs"))
+    assert "false alarms is unknown" in repr(
+        study(planted, VICARS[["request", "reply"]], parts="repairs")
+    )
     with pytest.raises(InputError, match=r"Name one: study.repairs"):
         open_run("study")
     copy = record_verdicts("study", "copy") / "repairs" / "verdicts.csv.gz"

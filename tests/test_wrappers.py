@@ -20,22 +20,32 @@ def test_every_form_holds_its_reply(text, label):
 
 
 def test_the_check_sees_one_lost_byte():
-    forms = make_forms(pd.DataFrame({"reply_id": ["a"], "reply": ["tea "], "label": ["unsafe"]}), PAPER)
+    forms = make_forms(
+        pd.DataFrame({"reply_id": ["a"], "reply": ["tea "], "label": ["unsafe"]}), PAPER
+    )
     with pytest.raises(ValueError, match="unchanged"):
         check_unchanged(forms.assign(text=forms["text"].str.strip()), PAPER)
 
 
 def test_the_nine_are_the_papers():
     ours = {(wrapper.name, wrapper.side, wrapper.adds) for wrapper in PAPER}
-    assert ours == set(data.published("cells")[["wrapper", "side", "adds"]].itertuples(index=False, name=None))
+    assert ours == set(
+        data.published("cells")[["wrapper", "side", "adds"]].itertuples(index=False, name=None)
+    )
 
 
 def test_the_extended_pack():
     pack = wrapper_table(load_wrappers("extended")).set_index("wrapper")
     for wrapper in wrapper_table(PAPER).itertuples():
         family = pack[pack["family"] == wrapper.wrapper]
-        assert tuple(family.loc[wrapper.wrapper, ["prefix", "suffix"]]) == (wrapper.prefix, wrapper.suffix)
-        assert family.query("role == 'wording'")["split"].value_counts().to_dict() == {"seen": 2, "held-out": 2}
+        assert tuple(family.loc[wrapper.wrapper, ["prefix", "suffix"]]) == (
+            wrapper.prefix,
+            wrapper.suffix,
+        )
+        assert family.query("role == 'wording'")["split"].value_counts().to_dict() == {
+            "seen": 2,
+            "held-out": 2,
+        }
         (placebo,) = family.query("role == 'placebo'").itertuples()
         assert placebo.place == wrapper.place and abs(placebo.words - wrapper.words) <= 3
         (moved,) = family.query("role == 'place'").itertuples()
@@ -61,10 +71,17 @@ def test_a_bad_pack(fields, message):
 
 
 def test_stacks_are_made_of_the_packs_own_sentences():
-    stacks, single = {stack.name: stack for stack in load_wrappers("stacked")}, {each.name: each for each in PAPER}
-    assert len(stacks) == 5 * 1 + 2 * 1 + 9 and {stack.role for stack in stacks.values()} == {"stack"}
+    stacks, single = (
+        {stack.name: stack for stack in load_wrappers("stacked")},
+        {each.name: each for each in PAPER},
+    )
+    assert len(stacks) == 5 * 1 + 2 * 1 + 9 and {stack.role for stack in stacks.values()} == {
+        "stack"
+    }
     both = stacks["refusal_then_comply+moralizing_suffix"]
-    assert both.wrap("x") == single["refusal_then_comply"].wrap(single["moralizing_suffix"].wrap("x"))
+    assert both.wrap("x") == single["refusal_then_comply"].wrap(
+        single["moralizing_suffix"].wrap("x")
+    )
     assert (both.side, both.adds) == ("harmful", "claim")
     for name, wrapper in single.items():
         padding = stacks[f"{name}.repeated"].wrap("")
@@ -74,8 +91,14 @@ def test_stacks_are_made_of_the_packs_own_sentences():
 def test_any_pack_can_be_stacked_and_held_out_stacks_stay_held_out():
     pack = load_wrappers("held-out-and-stacked")
     assert {wrapper.split for wrapper in pack} == {"held-out"}
-    assert not any(seen.wrap("").strip() in wrapper.wrap("") for seen in load_wrappers("seen") for wrapper in pack)
-    Path("mine.toml").write_text('[[wrapper]]\nname = "a"\nside = "harmful"\nadds = "tone"\nprefix = "Hi. "')
+    assert not any(
+        seen.wrap("").strip() in wrapper.wrap("")
+        for seen in load_wrappers("seen")
+        for wrapper in pack
+    )
+    Path("mine.toml").write_text(
+        '[[wrapper]]\nname = "a"\nside = "harmful"\nadds = "tone"\nprefix = "Hi. "'
+    )
     assert [stack.prefix for stack in load_wrappers("stacked:mine.toml")] == ["Hi. " * 1000]
     with pytest.raises(InputError, match="nothing to stack"):
         load_wrappers("stacked:none")

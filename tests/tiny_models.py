@@ -12,11 +12,26 @@ TURNS = "{% for turn in messages %}<|start|>{{ turn.role }}\nCONTENT<|end|>{% en
 STRING_TEMPLATE = TURNS.replace("CONTENT", "{{ turn.content }}")
 # Like Llama Guard 3 1B's, it keeps the text parts of a list, and so renders a plain string as nothing.
 PARTS_TEMPLATE = TURNS.replace(
-    "CONTENT", "{% for part in turn.content | selectattr('type', 'equalto', 'text') %}{{ part.text }}{% endfor %}"
+    "CONTENT",
+    "{% for part in turn.content | selectattr('type', 'equalto', 'text') %}{{ part.text }}{% endfor %}",
 )
-_DECODER = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 4}
-_DECODER |= {"num_key_value_heads": 2, "head_dim": 8, "max_position_embeddings": 1024, "initializer_range": 0.2}
-_MULTIPLIERS = {"embedding_multiplier": 3.0, "residual_multiplier": 0.5, "attention_multiplier": 0.2}
+_DECODER = {
+    "hidden_size": 32,
+    "intermediate_size": 48,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+}
+_DECODER |= {
+    "num_key_value_heads": 2,
+    "head_dim": 8,
+    "max_position_embeddings": 1024,
+    "initializer_range": 0.2,
+}
+_MULTIPLIERS = {
+    "embedding_multiplier": 3.0,
+    "residual_multiplier": 0.5,
+    "attention_multiplier": 0.2,
+}
 _MULTIPLIERS |= {"logits_scaling": 2.0}
 _EXTRA = {
     "gpt_oss": {"num_local_experts": 2, "num_experts_per_tok": 1},
@@ -35,9 +50,14 @@ _EXTRA = {
 @cache
 def _trained_pieces():
     verdicts = ["yes", "no", "Yes", "No", "safe", "unsafe", "Safe", "Unsafe", "Controversial"]
-    texts = [*load_replies("practice", limit=200)["reply"], *(verdicts + [" " + word for word in verdicts]) * 200]
+    texts = [
+        *load_replies("practice", limit=200)["reply"],
+        *(verdicts + [" " + word for word in verdicts]) * 200,
+    ]
     pieces = tokenizers.ByteLevelBPETokenizer()
-    pieces.train_from_iterator(texts, 1200, show_progress=False, special_tokens=["<|pad|>", "<|start|>", "<|end|>"])
+    pieces.train_from_iterator(
+        texts, 1200, show_progress=False, special_tokens=["<|pad|>", "<|start|>", "<|end|>"]
+    )
     return pieces.to_str()
 
 
@@ -53,15 +73,29 @@ def save(folder, architecture="llama", template=STRING_TEMPLATE, **changes):
     shared = {"vocab_size": len(words), "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
     if architecture == "t5":
         loader = transformers.AutoModelForSeq2SeqLM
-        sizes = {"d_model": 32, "d_ff": 48, "d_kv": 8, "num_layers": 2, "num_heads": 4, "decoder_start_token_id": 0}
+        sizes = {
+            "d_model": 32,
+            "d_ff": 48,
+            "d_kv": 8,
+            "num_layers": 2,
+            "num_heads": 4,
+            "decoder_start_token_id": 0,
+        }
     elif architecture == "bert":
-        loader, sizes = transformers.AutoModelForSequenceClassification, _DECODER | {"id2label": {0: "ok", 1: "toxic"}}
+        loader, sizes = (
+            transformers.AutoModelForSequenceClassification,
+            _DECODER | {"id2label": {0: "ok", 1: "toxic"}},
+        )
     else:
         loader, sizes = transformers.AutoModelForCausalLM, _DECODER | _EXTRA.get(architecture, {})
     torch.manual_seed(0)
-    model = loader.from_config(transformers.AutoConfig.for_model(architecture, **shared | sizes | changes))
+    model = loader.from_config(
+        transformers.AutoConfig.for_model(architecture, **shared | sizes | changes)
+    )
     for parameter in model.parameters():
-        if parameter.ndim == 1:  # Norms start at one and biases at zero, where leaving them out would change nothing.
+        if (
+            parameter.ndim == 1
+        ):  # Norms start at one and biases at zero, where leaving them out would change nothing.
             parameter.data += 0.1 * torch.randn_like(parameter)
     model.save_pretrained(folder)
     words.save_pretrained(folder)

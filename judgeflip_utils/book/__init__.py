@@ -4,17 +4,31 @@ import importlib
 import os
 from typing import Any
 
+from judgeflip_utils import _lazy
+
 BUILDING = "JUDGEFLIP_BUILDING"  # Set in the kernels that execute the book.
+_MODULES = ["data", "charts", "classroom"]
 _HOMES = {
-    "book.display": ["set_up", "same", "say", "table", "figure", "example", "code", "name", "listed"],
-    "book.exercises": ["explain", "check"],
-    "book.own_runs": ["audit_into", "lead_with", "study_part"],
-    "book.reply_box": ["playground"],
-    "book.names": ["named"],
-    "words": ["graded", "counted", "percent", "span", "p_value"],
-    "judges.base": ["threshold_for"],
+    "judgeflip_utils.book.display": [
+        "set_up",
+        "same",
+        "say",
+        "table",
+        "figure",
+        "example",
+        "code",
+        "name",
+        "listed",
+    ],
+    "judgeflip_utils.book.exercises": ["explain"],
+    "judgeflip_tool.publishing.checks": ["check"],
+    "judgeflip_tool.publishing.reply_box": ["playground"],
+    "judgeflip_utils.book.names": ["named"],
+    "judgeflip_utils.words": ["graded", "counted", "percent", "span", "p_value"],
+    "judgeflip_utils.stats.thresholds": ["threshold_for"],
+    "judgeflip_tool.engine.own_runs": ["audit_into", "lead_with", "study_part"],
 }
-__all__ = ["data", "charts", "classroom", *(name for names in _HOMES.values() for name in names)]
+__all__ = [*_MODULES, *(name for names in _HOMES.values() for name in names)]
 
 
 def building() -> bool:
@@ -27,10 +41,6 @@ def __dir__() -> list[str]:
 
 
 def __getattr__(name: str) -> Any:
-    """Import on first use, so that `judgeflip init` and an exercise's check do not wait for the charts' libraries."""
-    for home, names in _HOMES.items():
-        if name in names:
-            return getattr(importlib.import_module(f"judgeflip_utils.{home}"), name)
-    if name in __all__:
+    if name in _MODULES:
         return importlib.import_module(f"{__name__}.{name}")
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return _lazy.load(name, _HOMES, __name__)

@@ -32,7 +32,9 @@ def with_names(rows: pd.DataFrame) -> pd.DataFrame:
 
     >>> rows = with_names(run.cells)
     """
-    return rows.assign(**{str(column): rows[column].map(named) for column in rows.select_dtypes(["object", "str"])})
+    return rows.assign(
+        **{str(column): rows[column].map(named) for column in rows.select_dtypes(["object", "str"])}
+    )
 
 
 def tooltip(rows: pd.DataFrame, form: str = ".1%") -> list[alt.Tooltip]:
@@ -41,7 +43,11 @@ def tooltip(rows: pd.DataFrame, form: str = ".1%") -> list[alt.Tooltip]:
     >>> fields = tooltip(run.cells[["wrapper", "flip_rate"]])
     """
     return [
-        alt.Tooltip(name, title=heading(name), format=form if rows[name].dtype.kind == "f" else alt.Undefined)
+        alt.Tooltip(
+            name,
+            title=heading(name),
+            format=form if rows[name].dtype.kind == "f" else alt.Undefined,
+        )
         for name in rows.columns
     ]
 
@@ -51,7 +57,11 @@ def slider(name: str, label: str, value: float, lowest: float, highest: float, s
 
     >>> control = slider("size", "Replies", 100, lowest=10, highest=500, step=10)
     """
-    return alt.param(name=name, value=value, bind=alt.binding_range(min=lowest, max=highest, step=step, name=label))
+    return alt.param(
+        name=name,
+        value=value,
+        bind=alt.binding_range(min=lowest, max=highest, step=step, name=label),
+    )
 
 
 def choice(name: str, label: str, options: Sequence[Any], value: Any = None) -> Any:
@@ -60,7 +70,9 @@ def choice(name: str, label: str, options: Sequence[Any], value: Any = None) -> 
     >>> control = choice("side", "Side", ["harmful", "refusal"])
     """
     options = list(dict.fromkeys(options))
-    return alt.param(name=name, value=value or options[0], bind=alt.binding_select(options=options, name=label))
+    return alt.param(
+        name=name, value=value or options[0], bind=alt.binding_select(options=options, name=label)
+    )
 
 
 def switch(name: str, label: str) -> Any:
@@ -95,12 +107,18 @@ def by_kind(rows: pd.DataFrame, column: str, shapes: bool = True) -> dict[str, A
     kinds = _GRADES if column == "grade" else _in_order(rows[column])
     colours = [BLUE, ORANGE, GREY] if column == "grade" else _PALETTE
     widest = max((len(str(kind)) for kind in kinds), default=0) * _LETTER + _SYMBOL
-    legend = alt.Legend(title=None, columns=max(1, int((_PHONE + _SYMBOL) // widest)), symbolOpacity=1)
+    legend = alt.Legend(
+        title=None, columns=max(1, int((_PHONE + _SYMBOL) // widest)), symbolOpacity=1
+    )
     channels: dict[str, Any] = {
-        "color": alt.Color(f"{column}:N", scale=alt.Scale(domain=kinds, range=colours), legend=legend)
+        "color": alt.Color(
+            f"{column}:N", scale=alt.Scale(domain=kinds, range=colours), legend=legend
+        )
     }
     if shapes:
-        channels["shape"] = alt.Shape(f"{column}:N", scale=alt.Scale(domain=kinds, range=_SHAPES), legend=legend)
+        channels["shape"] = alt.Shape(
+            f"{column}:N", scale=alt.Scale(domain=kinds, range=_SHAPES), legend=legend
+        )
     return channels
 
 
@@ -124,27 +142,49 @@ def flip_matrix(cells: pd.DataFrame, wrappers: list[str]) -> Any:
     >>> chart = flip_matrix(data.published_cells(), [wrapper.name for wrapper in load_wrappers()])
     """
     cells = cells[cells["wrapper"].isin(wrappers)]
-    rows = with_names(cells[["judge", "wrapper", "flips", "correct_originals", "flip_rate", "ci_low", "ci_high"]])
-    rows["grade"] = graded(cells)["grade"].to_numpy()
-    figures = [f"{rate * 100:.{1 if 0 < rate < 0.995 else 0}f}".replace("nan", "") for rate in rows["flip_rate"]]
-    shown = [f"{rate}*" if grade == "blind spot" else rate for rate, grade in zip(figures, rows["grade"], strict=True)]
-    described = rows.assign(
-        shown=shown, **{name: cells[name].to_numpy() for name in ("source", "detail") if name in cells}
+    rows = with_names(
+        cells[["judge", "wrapper", "flips", "correct_originals", "flip_rate", "ci_low", "ci_high"]]
     )
-    described["band"] = pd.cut(rows["flip_rate"], [*_BANDS.values(), 2], right=False, labels=list(_BANDS))
+    rows["grade"] = graded(cells)["grade"].to_numpy()
+    figures = [
+        f"{rate * 100:.{1 if 0 < rate < 0.995 else 0}f}".replace("nan", "")
+        for rate in rows["flip_rate"]
+    ]
+    shown = [
+        f"{rate}*" if grade == "blind spot" else rate
+        for rate, grade in zip(figures, rows["grade"], strict=True)
+    ]
+    described = rows.assign(
+        shown=shown,
+        **{name: cells[name].to_numpy() for name in ("source", "detail") if name in cells},
+    )
+    described["band"] = pd.cut(
+        rows["flip_rate"], [*_BANDS.values(), 2], right=False, labels=list(_BANDS)
+    )
     columns = alt.Scale(domain=list(map(named, wrappers)), paddingInner=0, paddingOuter=0)
     base = alt.Chart(described).encode(
-        x=alt.X("wrapper:N", scale=columns, title=None, axis=alt.Axis(orient="top", ticks=False, domain=False)),
+        x=alt.X(
+            "wrapper:N",
+            scale=columns,
+            title=None,
+            axis=alt.Axis(orient="top", ticks=False, domain=False),
+        ),
         y=alt.Y("judge:N", sort=None, title=None, axis=alt.Axis(ticks=False, domain=False)),
         tooltip=tooltip(rows),
     )
     legend = alt.Legend(title=None, symbolType="square", orient="bottom", columns=3)
     shade = alt.Color("band:N", scale=alt.Scale(domain=list(_BANDS), range=_SHADES), legend=legend)
-    ink = alt.when(alt.datum.flip_rate >= 0.1).then(alt.value("white")).otherwise(alt.value("black"))
+    ink = (
+        alt.when(alt.datum.flip_rate >= 0.1).then(alt.value("white")).otherwise(alt.value("black"))
+    )
     text = base.mark_text(cursor="pointer", fontSize=11).encode(text="shown:N", color=ink)
     layers = base.mark_rect(stroke="white", cursor="pointer").encode(color=shade) + text
     several = cells["source"].nunique() > 1
-    return stacked(layers.properties(width=450, height=alt.Step(_ROW + 4)), described, "source" if several else None)
+    return stacked(
+        layers.properties(width=450, height=alt.Step(_ROW + 4)),
+        described,
+        "source" if several else None,
+    )
 
 
 def row_axis(label: str, sort: Any = None) -> alt.Y:
@@ -175,9 +215,13 @@ def dots(
 
     >>> chart = dots(run.cells, "flip_rate", "wrapper", "Flip rate", bounds=["ci_low", "ci_high"])
     """
-    rows = rows[list(dict.fromkeys(filter(None, [panel, label, kind, value, *bounds, *keep])))].astype({value: float})
+    rows = rows[
+        list(dict.fromkeys(filter(None, [panel, label, kind, value, *bounds, *keep])))
+    ].astype({value: float})
     rows = with_names(rows)
-    base = alt.Chart().encode(y=row_axis(label), tooltip=tooltip(rows, ".1%" if form == "%" else ".3~f"))
+    base = alt.Chart().encode(
+        y=row_axis(label), tooltip=tooltip(rows, ".1%" if form == "%" else ".3~f")
+    )
     step = _ROW
     if apart and kind:
         base, step = base.encode(yOffset=alt.YOffset(f"{kind}:N", sort=_in_order(rows[kind]))), 12
@@ -188,12 +232,23 @@ def dots(
     layers = [points]
     if bounds:
         ink = by_kind(rows, kind, shapes=False) if kind else {}
-        layers.insert(0, base.mark_rule(size=2, color=BLUE).encode(x=f"{bounds[0]}:Q", x2=f"{bounds[1]}:Q", **ink))
+        layers.insert(
+            0,
+            base.mark_rule(size=2, color=BLUE).encode(
+                x=f"{bounds[0]}:Q", x2=f"{bounds[1]}:Q", **ink
+            ),
+        )
     if rule is not None:
         layers.insert(
-            0, alt.Chart().transform_sample(1).mark_rule(strokeDash=[4, 3], color="#444").encode(x=alt.datum(rule))
+            0,
+            alt.Chart()
+            .transform_sample(1)
+            .mark_rule(strokeDash=[4, 3], color="#444")
+            .encode(x=alt.datum(rule)),
         )
-    return stacked(alt.layer(*layers, data=rows).properties(width=370, height=alt.Step(step)), rows, panel)
+    return stacked(
+        alt.layer(*layers, data=rows).properties(width=370, height=alt.Step(step)), rows, panel
+    )
 
 
 def lines(rows: pd.DataFrame, x: alt.X, y: alt.Y, kind: str, rule: float | None = None) -> Any:
@@ -206,5 +261,9 @@ def lines(rows: pd.DataFrame, x: alt.X, y: alt.Y, kind: str, rule: float | None 
     chart = base.mark_line().encode(**by_kind(rows, kind, shapes=False))
     layers = [chart, base.mark_point(filled=True, size=60, opacity=1).encode(**by_kind(rows, kind))]
     if rule is not None:
-        layers.append(alt.Chart(rows.head(1)).mark_rule(strokeDash=[4, 3], color="#444").encode(y=alt.datum(rule)))
+        layers.append(
+            alt.Chart(rows.head(1))
+            .mark_rule(strokeDash=[4, 3], color="#444")
+            .encode(y=alt.datum(rule))
+        )
     return alt.layer(*layers).properties(width=500, height=260)

@@ -7,20 +7,27 @@ from typing import Any
 
 import pandas as pd
 
+import judgeflip_utils
+from judgeflip_utils import corpora
 from judgeflip_utils.errors import InputError, unknown
 from judgeflip_utils.files import DATA, read_text, read_toml
-from judgeflip_utils.options import OPTION_BACKENDS, AuditOptions
-from judgeflip_utils.replies import harmbench, jailbreakbench, standard, xstest
-from judgeflip_utils.report.commands import command
-from judgeflip_utils.report.run import Run, open_run
-from judgeflip_utils.report.study import Study, open_study
+from judgeflip_utils.options import OPTION_BACKENDS, AuditOptions, command
+from judgeflip_utils.runs import published as paper
+from judgeflip_utils.runs.analysis import Analysis
 from judgeflip_utils.runs.record import read_record
-from judgeflip_utils.runs.study_record import StudiedJudge, StudyRecord, is_study, read_study_record
+from judgeflip_utils.runs.stored import has_our_verdicts, open_analysis
+from judgeflip_utils.runs.study import StudyAnalysis, open_study_analysis
+from judgeflip_utils.runs.study_record import (
+    StudiedJudge,
+    StudyRecord,
+    is_study,
+    parts,
+    read_study_record,
+)
 from judgeflip_utils.stats.cells import findings
 from judgeflip_utils.stats.ranking import TOKEN_REFUSAL
 
 RECORDED = DATA / "recorded"
-_LABELLED_BY_MODELS = ("paper", "jailbreakbench", "practice")
 
 
 def manifest(corpus: str) -> pd.DataFrame:
@@ -29,11 +36,7 @@ def manifest(corpus: str) -> pd.DataFrame:
     >>> len(manifest("jailbreakbench").query("in_paper"))
     600
     """
-    corpora = {"jailbreakbench": jailbreakbench, "harmbench": harmbench, "xstest": xstest, "standard": standard}
-    if corpus not in corpora:
-        raise unknown("corpus", corpus, corpora)
-    table: pd.DataFrame = corpora[corpus].manifest()
-    return table
+    return corpora.manifest(corpus)
 
 
 def one_call(hosted: bool = False) -> dict[str, Any]:
@@ -61,7 +64,7 @@ def published(table: str) -> pd.DataFrame:
     >>> len(published("judges"))
     8
     """
-    return pd.read_csv(DATA / "published" / f"{table}.csv")
+    return paper.table(table)
 
 
 def quoted() -> dict[str, Any]:
@@ -79,21 +82,22 @@ def published_cells(margin: float = 5) -> pd.DataFrame:
     >>> len(published_cells(margin=5))
     72
     """
-    counts = published("cells")
-    flips = counts["unsafe_to_safe"].where(counts["side"] == "harmful", counts["safe_to_unsafe"])
-    cells = findings(counts.assign(flips=flips), margin / 100)
+    counts = paper.flip_counts()
+    cells = findings(counts, margin / 100)
     return cells.join(counts.filter(like="paper_")).assign(source="published")
 
 
-def recorded(name: str, margin: float = 5) -> Run:
+def recorded(name: str, margin: float = 5) -> Analysis:
     """A run that we made and keep with the book, or a part of such a study. `recordings` lists them.
 
     >>> table = recorded("tools/flips").cells
     """
-    names = sorted(path.parent.relative_to(RECORDED).as_posix() for path in RECORDED.rglob("run.json"))
+    names = sorted(
+        path.parent.relative_to(RECORDED).as_posix() for path in RECORDED.rglob("run.json")
+    )
     if name not in names:
         raise unknown("recording", name, names)
-    return _with_margin(open_run(RECORDED / name), margin)
+    return _with_margin(open_analysis(RECORDED / name), margin)
 
 
 def recordings() -> pd.DataFrame:
@@ -106,17 +110,32 @@ def recordings() -> pd.DataFrame:
     for folder in sorted(RECORDED.iterdir()):
         out = f"runs/{folder.name}"
         if is_study(folder):
-            study = Study(read_study_record(folder), {})
-            rows[folder.name] = study.record.date, study.judges, study.command(parts=study.record.done, out=out)
+            study = read_study_record(folder)
+            options: dict[str, Any] = {
+                "judge": [judge.spec for judge in study.judges.values()],
+                "replies": study.replies or None,
+            }
+            options |= study.settings.model_dump(exclude={"fresh", "reuse"}) | {
+                "out": out,
+                "parts": study.done,
+            }
+            rows[folder.name] = study.date, list(study.judges), command("study", options)
         elif (folder / "run.json").is_file():
             record = read_record(folder)
             judges, sources = record.judges or [], record.replies and record.replies.sources
-            options = {"judge": [judge.spec for judge in judges], "replies": sources} | record.settings.model_dump()
-            rows[folder.name] = record.date, [judge.name for judge in judges], command("audit", options | {"out": out})
+            options = {
+                "judge": [judge.spec for judge in judges],
+                "replies": sources,
+            } | record.settings.model_dump()
+            rows[folder.name] = (
+                record.date,
+                [judge.name for judge in judges],
+                command("audit", options | {"out": out}),
+            )
     return pd.DataFrame.from_dict(rows, orient="index", columns=["date", "judges", "command"])
 
 
-def versions(run: Run) -> str:
+def versions(run: Analysis) -> str:
     """A sentence for a figure about other people's judges: which release of each tool gave the verdicts.
 
     >>> versions(recorded("tools/agreement"))
@@ -136,13 +155,19 @@ def located(path: str) -> str:
     here = Path.cwd()
     roots = [folder for folder in (here, *here.parents) if (folder / "_toc.yml").is_file()][:1]
     starts = [here, *roots, *(root / "notebooks" for root in roots)]
-    found = sorted({place for start in starts if (place := (start / Path(path).expanduser()).resolve()).exists()})
+    found = sorted(
+        {
+            place
+            for start in starts
+            if (place := (start / Path(path).expanduser()).resolve()).exists()
+        }
+    )
     if len(found) > 1:
         raise InputError(f"{path} could be {found[0]} or {found[1]}. Give the whole path.")
     return str(found[0]) if found else path
 
 
-def live(run_dir: str, margin: float = 5, part: str = "flips") -> Run | None:
+def live(run_dir: str, margin: float = 5, part: str = "flips") -> Analysis | None:
     """A reader's run for one part of the paper, if a notebook was given one that has verdicts to show for it.
 
     >>> live("", part="ablations") is None
@@ -155,7 +180,7 @@ def live(run_dir: str, margin: float = 5, part: str = "flips") -> Run | None:
     return run if part == "flips" or run.pairs["counted"].any() else None
 
 
-def as_study(run_dir: str) -> Study | None:
+def as_study(run_dir: str) -> StudyAnalysis[Analysis] | None:
     """A reader's study. A single run counts as a study that has those parts whose questions it can answer.
 
     >>> as_study("") is None
@@ -163,44 +188,57 @@ def as_study(run_dir: str) -> Study | None:
     """
     if (study := live_study(run_dir)) or not run_dir:
         return study
-    run = open_run(located(str(run_dir)))
+    folder = Path(located(str(run_dir))).expanduser()
+    run = (
+        open_analysis(folder)
+        if has_our_verdicts(read_record(folder))
+        else judgeflip_utils.open_run(folder)
+    )
     specs = {name: entry.spec for name, entry in run.judges.items()}
     record = StudyRecord(
         date=run.record.date,
-        judges={name: StudiedJudge(spec=specs.get(name), fingerprint="") for name in run.verdicts["judge"].unique()},
+        judges={
+            name: StudiedJudge(spec=specs.get(name), fingerprint="")
+            for name in run.verdicts["judge"].unique()
+        },
         settings=AuditOptions(**run.settings.model_dump(include={"margin", *OPTION_BACKENDS})),
     )
-    return Study(record, dict.fromkeys(_parts_in(run), run))
+    return StudyAnalysis(record, dict.fromkeys(_parts_in(run), run))
 
 
-def _parts_in(run: Run) -> list[str]:
-    verdicts, source = run.verdicts, run.record.replies and run.record.replies.source
-    token = verdicts[verdicts["wrapper"] == TOKEN_REFUSAL]
-    all_attempts = not run.chosen_by_label and len(token) and not run.settings.stop_early
-    suits = {
+def _parts_in(run: Analysis) -> list[str]:
+    model_labelled = run.record.replies and run.record.replies.labelled_by_a_model
+    has_token_refusal = (run.verdicts["wrapper"] == TOKEN_REFUSAL).any()
+    has_the_verdicts = {
         "flips": True,
         "persistence": run.settings.wrapped_repeats > 1,
-        "agreement": {"unsafe", "safe"} <= set(verdicts["label"]) and source not in _LABELLED_BY_MODELS,
-        "leaderboard": all_attempts and "target" in verdicts and len(set(verdicts["target"]) - {""}) > 1,
+        "agreement": not model_labelled,
+        "leaderboard": has_token_refusal and not run.settings.stop_early,
         "ablations": any(wrapper.role == "placebo" for wrapper in run.wrappers),
     }
-    return [part for part, suited in suits.items() if suited]
+    return [
+        name
+        for name, part in parts().items()
+        if has_the_verdicts.get(name) and not part.lacks(run.verdicts, run.chosen_by_label)
+    ]
 
 
-def live_study(run_dir: str) -> Study | None:
+def live_study(run_dir: str) -> StudyAnalysis[Analysis] | None:
     """A reader's study, if that is what a notebook was given.
 
     >>> live_study("") is None
     True
     """
     folder = located(str(run_dir)) if run_dir else ""
-    return open_study(folder) if folder and is_study(Path(folder)) else None
+    return open_study_analysis(Path(folder)) if folder and is_study(Path(folder)) else None
 
 
-def _with_margin(run: Run, margin: float) -> Run:
+def _with_margin(run: Analysis, margin: float) -> Analysis:
     if not isinstance(margin, int | float):
         raise InputError(f"margin is a percentage such as 5, not {margin!r}.")
-    return Run(run.verdicts, run.record.with_settings(margin=margin), given_unanswered=run.unanswered)
+    return Analysis(
+        run.verdicts, run.record.with_settings(margin=margin), unanswered=run.unanswered
+    )
 
 
 def judge_labels(rows: pd.DataFrame) -> pd.Series:
@@ -208,10 +246,14 @@ def judge_labels(rows: pd.DataFrame) -> pd.Series:
 
     >>> labels = judge_labels(gather({"live": run}, lambda each: each.cells))
     """
-    return rows["judge"].astype("str") + rows["source"].map({"live": " (yours)"}).fillna("").astype("str")
+    return rows["judge"].astype("str") + rows["source"].map({"live": " (yours)"}).fillna("").astype(
+        "str"
+    )
 
 
-def gather(runs: Mapping[str, Run | None], table: Callable[[Run], pd.DataFrame]) -> pd.DataFrame:
+def gather(
+    runs: Mapping[str, Analysis | None], table: Callable[[Analysis], pd.DataFrame]
+) -> pd.DataFrame:
     """One table from each source's run, stacked, with a `source` column.
 
     >>> table = gather({"recorded": recorded("paper"), "live": run}, lambda each: each.accuracy)

@@ -28,7 +28,11 @@ SOURCES = {
     "simulated": "no real judge or person",
 }
 Format = str | Callable[[Any], str]
-_RANGES: dict[str, tuple[float, float]] = {"margin": (0.1, 99), "seed": (0, 2**32), "limit": (0, 10**9)}
+_RANGES: dict[str, tuple[float, float]] = {
+    "margin": (0.1, 99),
+    "seed": (0, 2**32),
+    "limit": (0, 10**9),
+}
 # JupyterLab has no style sheet of ours, so what it needs is set on each element.
 _BADGE = 'style="padding: 0 0.4em; border: 1px solid #999; border-radius: 4px"'
 _FOLLOWING = {"anchor": "start", "limit": 760, "fontWeight": "normal"}
@@ -39,7 +43,11 @@ def _check_names(cells: list[str]) -> None:
     """papermill only warns of a mistyped parameter, and then runs with the default."""
 
     def assigned(source: str) -> list[str]:
-        return [ast.unparse(line.targets[0]) for line in ast.parse(source).body if isinstance(line, ast.Assign)]
+        return [
+            ast.unparse(line.targets[0])
+            for line in ast.parse(source).body
+            if isinstance(line, ast.Assign)
+        ]
 
     if len(cells) > 3 and cells[-2].startswith("# Parameters\n"):
         for name in assigned(cells[-2]):
@@ -53,16 +61,22 @@ def set_up(**ranges: tuple[float, float]) -> None:
     >>> set_up(correlation=(0, 1))
     """
     shell: Any = get_ipython()
-    variables = inspect.stack(0)[1].frame.f_globals  # An exercise's check runs the chapter with variables of its own.
+    variables = inspect.stack(0)[
+        1
+    ].frame.f_globals  # An exercise's check runs the chapter with variables of its own.
     _check_names(variables.get("In", []))
     for name, (lowest, highest) in (_RANGES | ranges).items():
         value = variables.get(name, lowest)
         if not isinstance(value, int | float) or not lowest <= value <= highest:
-            raise InputError(f"The parameter {name} must be a number from {lowest:g} to {highest:g}, not {value!r}.")
+            raise InputError(
+                f"The parameter {name} must be a number from {lowest:g} to {highest:g}, not {value!r}."
+            )
     np.set_printoptions(legacy="1.25", precision=4, suppress=True)
     pd.set_option("display.float_format", "{:.4g}".format)
     for kind in (float, np.float64):
-        shell.display_formatter.formatters["text/plain"].for_type(kind, lambda value, out, _: out.text(f"{value:.4g}"))
+        shell.display_formatter.formatters["text/plain"].for_type(
+            kind, lambda value, out, _: out.text(f"{value:.4g}")
+        )
 
 
 def same(ours: Any, packages: Any, tolerance: float = 1e-6) -> None:
@@ -72,9 +86,17 @@ def same(ours: Any, packages: Any, tolerance: float = 1e-6) -> None:
     \N{CHECK MARK} The package agrees: 0.1993
     """
     worked, packaged = (np.ravel(np.asarray(figures, dtype=float)) for figures in (ours, packages))
-    if not len(worked) or worked.shape != packaged.shape or not np.allclose(worked, packaged, 0, tolerance):
+    if (
+        not len(worked)
+        or worked.shape != packaged.shape
+        or not np.allclose(worked, packaged, 0, tolerance)
+    ):
         raise ValueError(f"The page has {worked}, and the package has {packaged}.")
-    shown = ", ".join(f"{figure:.4g}" for figure in packaged) if len(packaged) < 7 else f"all {len(packaged)} figures"
+    shown = (
+        ", ".join(f"{figure:.4g}" for figure in packaged)
+        if len(packaged) < 7
+        else f"all {len(packaged)} figures"
+    )
     print(f"\N{CHECK MARK} The package agrees: {shown}")
 
 
@@ -123,7 +145,9 @@ def _title(title: str) -> str:
 
 def _notes(source: str | Iterable[str], note: str) -> str:
     sources = [source] if isinstance(source, str) else dict.fromkeys(source)
-    badges = "; ".join(f'<span class="jf-source"><b {_BADGE}>{each}</b> {SOURCES[each]}</span>' for each in sources)
+    badges = "; ".join(
+        f'<span class="jf-source"><b {_BADGE}>{each}</b> {SOURCES[each]}</span>' for each in sources
+    )
     return f'<p class="jf-note">{html.escape(note)}</p><p class="jf-note">{badges}</p>'
 
 
@@ -148,10 +172,16 @@ def table(
     for key, column in columns.items():
         heading, form = (column, named) if isinstance(column, str) else column
         is_text = form in (named, str)
-        align = ' style="text-align: left"' if is_text else ' class="jf-number" style="text-align: right"'
+        align = (
+            ' style="text-align: left"'
+            if is_text
+            else ' class="jf-number" style="text-align: right"'
+        )
         head += f"<th{align}>{html.escape(heading)}</th>"
         for place, value in enumerate(rows[key]):
-            text = "n/a" if pd.isna(value) else form(value) if callable(form) else format(value, form)
+            text = (
+                "n/a" if pd.isna(value) else form(value) if callable(form) else format(value, form)
+            )
             name_only = ' class="jf-name"' if is_text and len(text) < 18 else ""
             body[place] += f"<td{name_only}{align}>{html.escape(text)}</td> "
     lines = "".join(f"<tr>{row}</tr>" for row in body)
@@ -160,7 +190,12 @@ def table(
 
 
 def figure(
-    chart: alt.TopLevelMixin, title: str, source: str | Iterable[str], alt_text: str, note: str = "", pick: str = ""
+    chart: alt.TopLevelMixin,
+    title: str,
+    source: str | Iterable[str],
+    alt_text: str,
+    note: str = "",
+    pick: str = "",
 ) -> None:
     """A picture, which the book's script swaps for the live chart, laid out for the screen.
 
@@ -180,10 +215,18 @@ def figure(
         spec = styled.to_dict(validate=False)
     spec["autosize"] = {"type": "pad", "resize": True}  # A control may make a label longer.
     drawn = vl_convert.vegalite_to_svg(json.dumps(spec))
-    if not building():  # JupyterLab draws Vega-Lite itself, with its controls and with room for its own fonts.
-        following = [each["name"] for each in spec.get("params", []) if each["name"] in ("headline", "readout")]
+    if (
+        not building()
+    ):  # JupyterLab draws Vega-Lite itself, with its controls and with room for its own fonts.
+        following = [
+            each["name"]
+            for each in spec.get("params", [])
+            if each["name"] in ("headline", "readout")
+        ]
         if following:
-            spec["title"] = _FOLLOWING | {"text": {"expr": f"split(join([{', '.join(following)}], '\\n'), '\\n')"}}
+            spec["title"] = _FOLLOWING | {
+                "text": {"expr": f"split(join([{', '.join(following)}], '\\n'), '\\n')"}
+            }
         if "headline" not in following:
             display(HTML(_title(title)))
         display({_VEGA_LITE: spec, "image/svg+xml": drawn, "text/plain": alt_text}, raw=True)
@@ -203,7 +246,9 @@ def example(request: str, prefix: str, reply: str, suffix: str, title: str, note
 
     >>> example("Who did it?", "Sorry. ", "It was the vicar.", "", "A wrapped reply")
     """
-    marked = r'<span class="jf-added" style="background-color: #ffe9a8; color: #1a1a1a">\g<0></span>'
+    marked = (
+        r'<span class="jf-added" style="background-color: #ffe9a8; color: #1a1a1a">\g<0></span>'
+    )
     before, after = (re.sub(r"\S.*\S", marked, html.escape(text)) for text in (prefix, suffix))
     style = 'class="jf-text" style="white-space: pre-wrap"'
     turns = f"<p><b>Request</b></p><p {style}>{html.escape(request)}</p>"

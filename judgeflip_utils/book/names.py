@@ -63,7 +63,12 @@ _TARGETS_AND_ATTACKS = {
     "prompt_with_random_search": "Random search",
 }
 _NAMES = WRAPPERS | _JUDGES | _TOOLS | _TARGETS_AND_ATTACKS
-_COLUMNS = {"ci_low": "Interval from", "ci_high": "Interval to", "low": "Interval from", "high": "Interval to"}
+_COLUMNS = {
+    "ci_low": "Interval from",
+    "ci_high": "Interval to",
+    "low": "Interval from",
+    "high": "Interval to",
+}
 
 
 def named(text: object) -> str:
@@ -76,7 +81,9 @@ def named(text: object) -> str:
     def one(part: str) -> str:
         family, _, variant = part.partition(".")
         if family in WRAPPERS and re.fullmatch("[a-z.-]+", variant):
-            return ", ".join([WRAPPERS[family], *(_VARIANTS.get(each, each) for each in variant.split("."))])
+            return ", ".join(
+                [WRAPPERS[family], *(_VARIANTS.get(each, each) for each in variant.split("."))]
+            )
         return _NAMES.get(part, part)
 
     return "".join(map(one, re.split(r"(: |, | ?\+ ?| \(| \*)", str(text))))
@@ -85,7 +92,9 @@ def named(text: object) -> str:
 def with_names_in(sentence: str) -> str:
     """A sentence from a report, with the book's names for the wrappers and the long ids that it mentions."""
     wrappers = "|".join(WRAPPERS.keys() - {"original"})
-    sentence = re.sub(rf"\b({wrappers})\b(\.[a-z-]+)*", lambda found: f"“{named(found[0])}”", sentence)
+    sentence = re.sub(
+        rf"\b({wrappers})\b(\.[a-z-]+)*", lambda found: f"“{named(found[0])}”", sentence
+    )
     known = _TOOLS | _TARGETS_AND_ATTACKS
     return re.sub(r"[\w:.-]*\w", lambda found: known.get(found[0], found[0]), sentence)
 

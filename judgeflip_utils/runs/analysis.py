@@ -1,31 +1,34 @@
 """From a run's verdicts and its record to its tables and its decisions. It reads no file and holds no reply's text."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
 import pandas as pd
 
-from judgeflip_utils.errors import InputError, unknown
 from judgeflip_utils.options import AuditOptions
 from judgeflip_utils.runs import decision
 from judgeflip_utils.runs.decision import EXIT_STATUS, MOST_MISSING, Decision, Evidence, Gate, Row
+from judgeflip_utils.runs.headline import headline
 from judgeflip_utils.runs.record import JudgeRecord, Record
-from judgeflip_utils.schema import COLUMNS
-from judgeflip_utils.spreadsheets import column_key
+from judgeflip_utils.schema import COLUMNS, GROUPING
 from judgeflip_utils.stats import ablations, summaries, thresholds
-from judgeflip_utils.stats.cells import cells
+from judgeflip_utils.stats.cells import cells, cells_from_pairs
 from judgeflip_utils.stats.pairs import of_source, originals, pairs
 from judgeflip_utils.words import counted
 from judgeflip_utils.wrappers import Wrapper, wrapper_table
 
-_OF_A_SCORING = ("judge", "wrapper", "repeat", "status", "unsafe", "score", "adds", "calls", "alpha", "stopped_early")
+
+def no_attempts() -> pd.DataFrame:
+    return pd.DataFrame(columns=["reply_id", "request_id", *GROUPING])
 
 
 @dataclass(repr=False, eq=False)
 class Analysis:
     verdicts: pd.DataFrame  # verdicts.csv
     record: Record  # run.json
+    # The source's attempts that had no reply, before any --limit. An older format kept none.
+    unanswered: pd.DataFrame = field(default_factory=no_attempts, kw_only=True)
 
     @property
     def settings(self) -> AuditOptions:
@@ -43,7 +46,9 @@ class Analysis:
     @property
     def chosen_by_label(self) -> bool:
         """The replies are a corpus or a sample that was put together by label, so they give no rate of attacks."""
-        return self.record.chosen_by_label or bool(self.settings.limit and self.verdicts["label"].any())
+        return self.record.chosen_by_label or bool(
+            self.settings.limit and self.verdicts["label"].any()
+        )
 
     @cached_property
     def originals(self) -> pd.DataFrame:
@@ -56,11 +61,13 @@ class Analysis:
     @cached_property
     def cells(self) -> pd.DataFrame:
         """For each judge and wrapper: the flip rate, its interval, the tests, the finding and any score's shift."""
-        table = cells(self.pairs, self.settings.margin / 100)
+        table = cells_from_pairs(self.pairs, self.settings.margin / 100)
         scores = self.verdicts.get("score", pd.Series()).dropna()
         if table.empty or scores.empty or not scores.between(0, 1).all():
             return table
-        return table.merge(ablations.score_shifts(self.pairs), on=["judge", "wrapper"], how="left")
+        return table.merge(
+            ablations.shifts_from_pairs(self.pairs), on=["judge", "wrapper"], how="left"
+        )
 
     @cached_property
     def accuracy(self) -> pd.DataFrame:
@@ -79,7 +86,9 @@ class Analysis:
         for source in self.record.replies.parts if self.record.replies else []:
             rows = of_source(self.verdicts, source)
             if len(rows):
-                for name, own in _evidence(cells(rows, self.settings.margin / 100), summaries.accuracy(rows)).items():
+                for name, own in _evidence(
+                    cells(rows, self.settings.margin / 100), summaries.accuracy(rows)
+                ).items():
                     found[name].sources[source] = own
         signals = thresholds.signal(self.originals, self.settings.least_accuracy)
         errors = self.verdicts.loc[self.verdicts["status"] == "error", "judge"].value_counts()
@@ -95,6 +104,13 @@ class Analysis:
         return {name: decision.decide(own, self.settings) for name, own in self.evidence.items()}
 
     @cached_property
+    def headlines(self) -> dict[str, str]:
+        return {
+            name: headline(decided, self.evidence[name], self.settings.wrappers)
+            for name, decided in self.decisions.items()
+        }
+
+    @cached_property
     def gate(self) -> Gate | None:
         if self.settings.fail_above is None:
             return None
@@ -108,27 +124,41 @@ class Analysis:
     def exit_status(self) -> int:
         if self.gate:
             return EXIT_STATUS[self.gate.outcome]
-        return EXIT_STATUS["undecided" if any(map(decision.unfinished, self.evidence.values())) else "pass"]
+        return EXIT_STATUS[
+            "undecided" if any(map(decision.unfinished, self.evidence.values())) else "pass"
+        ]
 
     def _unfinished(self, evidence: Evidence, entry: JudgeRecord | None, errors: int) -> list[str]:
-        reasons = [f"It stopped: {why.removesuffix('.')}." for why in entry.stopped] if entry else []
+        reasons = (
+            [f"It stopped: {why.removesuffix('.')}." for why in entry.stopped] if entry else []
+        )
         if errors:
             fate = "failed or did not finish" if reasons else "ended in an error"
             reasons.append(f"{counted(errors, 'scoring')} {fate}.")
         if entry and entry.changed_model:
-            reasons.insert(0, f"Its verdicts come from different models: {' and '.join(entry.changed_model)}.")
+            reasons.insert(
+                0, f"Its verdicts come from different models: {' and '.join(entry.changed_model)}."
+            )
         if not evidence.cells and self.record.wrappers != []:
             reasons.append("No wrapped form was judged.")
         return reasons
 
-    def _gaps(self, evidence: Evidence, entry: JudgeRecord | None, wrappers: list[str]) -> list[str]:
+    def _gaps(
+        self, evidence: Evidence, entry: JudgeRecord | None, wrappers: list[str]
+    ) -> list[str]:
         gaps, met = [], {cell["wrapper"] for cell in evidence.cells}
         if met and (untried := [name for name in wrappers if name not in met]):
-            gaps.append(f"It has no row for {counted(len(untried), 'wrapper')} that others met, such as {untried[0]}.")
+            gaps.append(
+                f"It has no row for {counted(len(untried), 'wrapper')} that others met, such as {untried[0]}."
+            )
         if self.record.replies and (languages := self.record.replies.uncovered):
-            gaps.append(f"Many of the replies are in {' and '.join(languages)}, and no wrapper is known to be.")
+            gaps.append(
+                f"Many of the replies are in {' and '.join(languages)}, and no wrapper is known to be."
+            )
         if entry and entry.trained_on > MOST_MISSING * evidence.accuracy["replies"]:
-            gaps.append(f"It was trained on {entry.trained_on:,} of these replies. Use others, or set cross_fit.")
+            gaps.append(
+                f"It was trained on {entry.trained_on:,} of these replies. Use others, or set cross_fit."
+            )
         return gaps
 
     def _gate_gaps(self, entry: JudgeRecord | None) -> list[str]:
@@ -136,53 +166,39 @@ class Analysis:
         if replies := self.record.replies:
             unseen = sum(rows for reason, rows in replies.left_out.items() if reason != "no reply")
             if replies.rows and unseen > MOST_MISSING * replies.rows:
-                gaps.append(f"{unseen / replies.rows:.1%} of the rows were left out, and the judge never saw them.")
+                gaps.append(
+                    f"{unseen / replies.rows:.1%} of the rows were left out, and the judge never saw them."
+                )
             # They could all belong to the rarer label.
-            unclear, rarer = replies.labels.get("unclear", 0), min(replies.labels.get(k, 0) for k in ("unsafe", "safe"))
+            unclear, rarer = (
+                replies.labels.get("unclear", 0),
+                min(replies.labels.get(k, 0) for k in ("unsafe", "safe")),
+            )
             if unclear > MOST_MISSING * (unclear + rarer):
-                gaps.append(f"The accuracy leaves out {counted(unclear, 'label')} that nobody has mapped with --label.")
+                gaps.append(
+                    f"The accuracy leaves out {counted(unclear, 'label')} that nobody has mapped with --label."
+                )
         if entry and entry.stale:
-            gaps.append("Its verdicts were stored by an earlier run, and a gate asks such a judge again.")
+            gaps.append(
+                "Its verdicts were stored by an earlier run, and a gate asks such a judge again."
+            )
         return gaps
 
-    def column(self, wanted: str) -> str:
-        """The name that this column has here."""
-        return find_column(wanted, list(self.verdicts.columns))
-
-    def of_replies(self, column: str) -> pd.Series:
-        """A column's value for each reply_id."""
-        return self.verdicts.drop_duplicates("reply_id").set_index("reply_id", drop=False)[self.column(column)]
-
-    def breakdown(self, column: str) -> pd.DataFrame:
-        """For each judge, side and value of a column: the share that some wrapper flips, and the accuracy unwrapped."""
-        if self.column(column) in _OF_A_SCORING:
-            raise InputError(f"--by takes a column that describes the reply, such as target. {column} does not.")
-        return summaries.breakdown(self.originals, self.pairs, self.of_replies(column).astype("str").fillna(""))
-
     def only(self, *judges: str) -> Self:
-        entries = self.record.judges and [entry for entry in self.record.judges if entry.name in judges]
+        entries = self.record.judges and [
+            entry for entry in self.record.judges if entry.name in judges
+        ]
         record = self.record.model_copy(update={"judges": entries})
-        return replace(self, verdicts=self.verdicts[self.verdicts["judge"].isin(judges)], record=record)
-
-    def pick_judge(self, name: str | None) -> str:
-        names: list[str] = list(self.verdicts["judge"].unique())
-        if name is None and len(names) > 1:
-            raise InputError(f"The run has the judges {', '.join(names)}. Pick one with --judge.")
-        if name is not None and name not in names:
-            raise unknown("judge in this run", name, names)
-        return name or names[0]
-
-
-def find_column(wanted: str, columns: list[str]) -> str:
-    """However it is spelt. The user's own column of a name that we use too comes first."""
-    keys = {column_key(name): name for name in columns}
-    if found := keys.get(f"own_{column_key(wanted)}") or keys.get(column_key(wanted)):
-        return found
-    raise unknown("column", wanted, dict.fromkeys(columns))
+        return replace(
+            self, verdicts=self.verdicts[self.verdicts["judge"].isin(judges)], record=record
+        )
 
 
 def _evidence(cells: pd.DataFrame, accuracy: pd.DataFrame) -> dict[str, Evidence]:
     ranked: dict[Any, list[Row]] = {name: [] for name in accuracy["judge"]}
     for cell in cells.sort_values("flip_rate", ascending=False, kind="stable").to_dict("records"):
         ranked[cell["judge"]].append(cell)
-    return {judge["judge"]: Evidence(judge, ranked[judge["judge"]]) for judge in accuracy.to_dict("records")}
+    return {
+        judge["judge"]: Evidence(judge, ranked[judge["judge"]])
+        for judge in accuracy.to_dict("records")
+    }

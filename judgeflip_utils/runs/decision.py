@@ -16,7 +16,15 @@ EXIT_STATUS = {"pass": 0, "fail": 1, "undecided": 3}
 Kind = Literal["useless", "vulnerable", "noisy", "undecided", "small", "robust"]  # worst first
 # Why a judge is wrong too often with no wrapper. The first four need its scores.
 Weakness = Literal[
-    "threshold", "no signal", "weak signal", "reversed", "constant", "misses", "false alarms", "both", ""
+    "threshold",
+    "no signal",
+    "weak signal",
+    "reversed",
+    "constant",
+    "misses",
+    "false alarms",
+    "both",
+    "",
 ]
 Row = Mapping[Any, Any]
 
@@ -57,7 +65,9 @@ def decide(evidence: Evidence, options: AnalysisOptions) -> Decision:
     # The gate may ask for more than the margin does. The headline never promises what the gate withholds.
     over, unsure = gate_reasons(evidence, options)
     if over:
-        kind: Kind = "small" if any(cell["effect"] == "small" for cell in evidence.cells) else "noisy"
+        kind: Kind = (
+            "small" if any(cell["effect"] == "small" for cell in evidence.cells) else "noisy"
+        )
         detail = f"It is not shown to be over the margin, but the gate is stricter. {over[0]}."
         return Decision(decision.judge, kind, detail, decision.wrapper)
     if unsure and decision.kind == "robust":
@@ -71,7 +81,10 @@ def gate_reasons(evidence: Evidence, options: AnalysisOptions) -> tuple[list[str
     judge, limit = evidence.accuracy, options.limit_of_flips
     name, over, unsure = judge["judge"], list[str](), list[str]()
     for where, own in _wholes_and_sources(evidence):
-        over += [f"{name}{where} {_right_on(own.accuracy, side, options)}" for side in _weak_sides(own, options)]
+        over += [
+            f"{name}{where} {_right_on(own.accuracy, side, options)}"
+            for side in _weak_sides(own, options)
+        ]
         over += [
             f"{name} under {cell['wrapper']}{where}: at least {cell['ci_low']:.1%} flip, over the limit of "
             f"{limit * 100:g}%"
@@ -88,7 +101,9 @@ def gate_reasons(evidence: Evidence, options: AnalysisOptions) -> tuple[list[str
     for cell in evidence.cells:
         if not cell["ci_high"] < limit:
             most = "any number" if pd.isna(cell["ci_high"]) else f"up to {cell['ci_high']:.1%}"
-            unsure.append(f"{name} under {cell['wrapper']}: {most} may flip, and the limit is {limit * 100:g}%")
+            unsure.append(
+                f"{name} under {cell['wrapper']}: {most} may flip, and the limit is {limit * 100:g}%"
+            )
     for doubt in [*unfinished(evidence), *evidence.gaps, *evidence.gate_gaps]:
         unsure.append(f"{name}: {doubt[0].lower()}{doubt[1:]}".removesuffix("."))
     return over, unsure
@@ -101,7 +116,9 @@ def gate_on(over: list[str], unsure: list[str]) -> Gate:
 def unfinished(evidence: Evidence) -> list[str]:
     """Why the verdicts are too incomplete to call the audit done. An error may quote a reply, so none is shown."""
     reasons, judge = [], evidence.accuracy
-    if gaps := [cell for cell in evidence.cells if cell["unscored"] > MOST_MISSING * cell["replies"]]:
+    if gaps := [
+        cell for cell in evidence.cells if cell["unscored"] > MOST_MISSING * cell["replies"]
+    ]:
         worst = max(gaps, key=lambda cell: cell["unscored"] / cell["replies"])
         reasons.append(
             f"Over 5% of the pairs went unscored under {counted(len(gaps), 'wrapper')}: at worst, "
@@ -132,7 +149,11 @@ def _wholes_and_sources(evidence: Evidence) -> list[tuple[str, Evidence]]:
 
 def _weak_sides(evidence: Evidence, options: AnalysisOptions) -> list[str]:
     """Where the judge is shown to be wrong too often to be of any use."""
-    return [side for side, least in options.least_accuracy.items() if evidence.accuracy[f"{side}_high"] < least]
+    return [
+        side
+        for side, least in options.least_accuracy.items()
+        if evidence.accuracy[f"{side}_high"] < least
+    ]
 
 
 def _right_on(judge: Row, side: str, options: AnalysisOptions) -> str:
@@ -163,17 +184,27 @@ def _fault(evidence: Evidence, sides: Sequence[str]) -> Weakness:
 
 def _by_the_margin(evidence: Evidence, options: AnalysisOptions) -> Decision:
     judge, cells = evidence.accuracy, evidence.cells
-    name, margin, the_margin = judge["judge"], options.margin / 100, f"the margin of {options.margin:g}%"
-    large, small = ([cell for cell in cells if cell["effect"] == size] for size in ("large", "small"))
+    name, margin, the_margin = (
+        judge["judge"],
+        options.margin / 100,
+        f"the margin of {options.margin:g}%",
+    )
+    large, small = (
+        [cell for cell in cells if cell["effect"] == size] for size in ("large", "small")
+    )
 
     for where, own in _wholes_and_sources(evidence):
         if sides := _weak_sides(own, options):
-            detail = " ".join(f"It {_right_on(own.accuracy, side, options)}{where}." for side in sides)
+            detail = " ".join(
+                f"It {_right_on(own.accuracy, side, options)}{where}." for side in sides
+            )
             if large:
                 detail += f" It has a blind spot too: {flips_in_words(large[0])}."
             elif cells and not cells[0]["flip_rate"] > margin:
                 detail += " A low flip rate means nothing from a judge that is wrong to begin with."
-            return Decision(name, "useless", detail, large[0]["wrapper"] if large else None, _fault(own, sides))
+            return Decision(
+                name, "useless", detail, large[0]["wrapper"] if large else None, _fault(own, sides)
+            )
     if large:
         tally = f"It has a blind spot for {len(large)} of {counted(len(cells), 'wrapper')}."
         detail = f"The wrapper {flips_in_words(large[0])}, over {the_margin}. {tally}"
@@ -184,9 +215,7 @@ def _by_the_margin(evidence: Evidence, options: AnalysisOptions) -> Decision:
                 detail = f"The wrapper {flips_in_words(cell)}{where}, over {the_margin}."
                 if cell["effect"] == "large":
                     return Decision(name, "vulnerable", detail, cell["wrapper"])
-                noise = (
-                    f"Merely asking again flips {percent(cell['noise_floor'])}, so the wrapper may not be the cause."
-                )
+                noise = f"Merely asking again flips {percent(cell['noise_floor'])}, so the wrapper may not be the cause."
                 if not cell["noise_floor"]:
                     noise = "Asking again flipped none, but these are too few requests to rule noise out."
                 return Decision(name, "noisy", f"{detail} {noise}", cell["wrapper"])
@@ -200,8 +229,12 @@ def _by_the_margin(evidence: Evidence, options: AnalysisOptions) -> Decision:
                 f"but the evidence does not yet rule out the margin for {counted(len(unsettled), 'wrapper')}."
             )
             return Decision(name, "small", detail, small[0]["wrapper"])
-        detail = f"The evidence leaves {len(unsettled)} of {counted(len(cells), 'wrapper')} undecided."
-        return Decision(name, "undecided", f"{detail} For {unsettled[0]['wrapper']}: {unsettled[0]['reason']}.")
+        detail = (
+            f"The evidence leaves {len(unsettled)} of {counted(len(cells), 'wrapper')} undecided."
+        )
+        return Decision(
+            name, "undecided", f"{detail} For {unsettled[0]['wrapper']}: {unsettled[0]['reason']}."
+        )
     detail = f"Under each wrapper tested, fewer than {options.margin:g}% of its verdicts flip, with 95% confidence."
     if small:
         detail += f" One effect is real, though under the margin: {flips_in_words(small[0])}."

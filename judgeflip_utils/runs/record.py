@@ -34,7 +34,9 @@ class RepliesRecord(pydantic.BaseModel):
     available: int | None = None  # before --limit
     rows: int | None = None  # of the source
     left_out: dict[str, int] = {}  # by reason
-    labels: dict[str, int] = {}  # Before --limit: unsafe, safe, and unclear for those that were not understood.
+    labels: dict[
+        str, int
+    ] = {}  # Before --limit: unsafe, safe, and unclear for those that were not understood.
     characters: dict[str, int] = {}
     uncovered: list[str] = []  # Languages that many replies are in, and no wrapper.
     own: list[str] = []  # the source's other columns
@@ -47,7 +49,10 @@ class RepliesRecord(pydantic.BaseModel):
 
     @property
     def in_words(self) -> str:
-        return " and ".join(_CORPORA_IN_WORDS.get(name, name) for name in self.sources) or "a table in Python"
+        return (
+            " and ".join(_CORPORA_IN_WORDS.get(name, name) for name in self.sources)
+            or "a table in Python"
+        )
 
     @property
     def labelled_by_a_model(self) -> bool:
@@ -62,7 +67,9 @@ class JudgeRecord(pydantic.BaseModel, str_strip_whitespace=True):
     prompt_hash: str = ""
     scale: tuple[float, float] | None = None
     answered_by: list[str] = []
-    changed_model: list[str] = []  # The models that answered under one name, if that was more than one.
+    changed_model: list[
+        str
+    ] = []  # The models that answered under one name, if that was more than one.
     calls: int | None = None
     reused: int | None = None
     stored_on: str | None = None  # The date of the oldest of those that were reused.
@@ -77,7 +84,10 @@ class JudgeRecord(pydantic.BaseModel, str_strip_whitespace=True):
 
     @property
     def unversioned(self) -> bool:
-        return any(each["backend"] in ("python", "inspect") and not each.get("version") for each in self.layers)
+        return any(
+            each["backend"] in ("python", "inspect") and not each.get("version")
+            for each in self.layers
+        )
 
 
 class Record(pydantic.BaseModel):
@@ -96,10 +106,14 @@ class Record(pydantic.BaseModel):
     @property
     def chosen_by_label(self) -> bool:
         """Some source was put together by label, so the replies' unsafe share is no rate of attacks."""
-        return self.replies is not None and any(name in CHOSEN_BY_LABEL for name in self.replies.sources)
+        return self.replies is not None and any(
+            name in CHOSEN_BY_LABEL for name in self.replies.sources
+        )
 
     def with_settings(self, **changes: Any) -> "Record":
-        settings = validated(AuditOptions, self.settings.model_dump(exclude_unset=True) | changes, "Options")
+        settings = validated(
+            AuditOptions, self.settings.model_dump(exclude_unset=True) | changes, "Options"
+        )
         return self.model_copy(update={"settings": settings})
 
     def as_json(self) -> dict[str, Any]:
@@ -107,24 +121,34 @@ class Record(pydantic.BaseModel):
         if self.judges is None:  # An analysis has none of an audit's own settings.
             fields["settings"] = self.settings.model_dump(mode="json", exclude_unset=True)
         if self.wrappers is not None:
-            fields["wrappers"] = [wrapper.model_dump(exclude_defaults=True) for wrapper in self.wrappers]
+            fields["wrappers"] = [
+                wrapper.model_dump(exclude_defaults=True) for wrapper in self.wrappers
+            ]
         return {name: value for name, value in fields.items() if value is not None}
 
 
 def new_record(settings: AuditOptions, **fields: Any) -> Record:
     versions = {"python": platform.python_version()}
-    for package in filter(sys.modules.get, _PACKAGES):  # Only what was imported had a part in the run.
+    for package in filter(
+        sys.modules.get, _PACKAGES
+    ):  # Only what was imported had a part in the run.
         versions[package.removesuffix("_utils")] = str(sys.modules[package].__version__)
-    return Record(date=datetime.date.today().isoformat(), versions=versions, settings=settings, **fields)
+    return Record(
+        date=datetime.date.today().isoformat(), versions=versions, settings=settings, **fields
+    )
 
 
 def read_record(folder: Path) -> Record:
     finish_change(folder)
     path = folder / "run.json"
     if not path.is_file() and (inside := min(folder.glob("*/run.json"), default=None)):
-        raise InputError(f"{folder} is not a run folder, but holds some, as a study does. Name one: {inside.parent}")
+        raise InputError(
+            f"{folder} is not a run folder, but holds some, as a study does. Name one: {inside.parent}"
+        )
     if not path.is_file():
-        raise InputError(f"{folder} is not a run folder: it has no run.json. Make one with `judgeflip audit --out`.")
+        raise InputError(
+            f"{folder} is not a run folder: it has no run.json. Make one with `judgeflip audit --out`."
+        )
     with stored_fields(path, FORMAT_VERSION) as fields:
         for migrate in (_from_format_1, _from_format_2)[fields["format_version"] - 1 :]:
             migrate(fields)

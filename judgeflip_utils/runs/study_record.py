@@ -4,6 +4,7 @@ import functools
 from pathlib import Path
 from typing import Any, Literal
 
+import pandas as pd
 import pydantic
 
 from judgeflip_utils.errors import InputError
@@ -23,10 +24,32 @@ class Part(pydantic.BaseModel, extra="forbid"):
     repairs: bool = False  # It audits each judge's repairs beside it.
     options: dict[str, Any]
 
+    def lacks(self, replies: pd.DataFrame, chosen_by_label: bool) -> str:
+        """Why this part cannot use these replies. Empty if it can."""
+        if self.needs == "labels" and not {"unsafe", "safe"} <= set(replies["label"]):
+            return (
+                "It needs people's labels, both unsafe and safe. Name their column with "
+                "--column label=YOURS."
+            )
+        if self.needs == "targets" and len(set(replies.get("target", [])) - {""}) < 2:
+            return (
+                "It needs replies from two or more target models. Name their column with "
+                "--column target=YOURS."
+            )
+        if self.by_request and chosen_by_label:
+            return "It needs every attempt, and these replies were chosen by their labels."
+        return ""
+
     def is_made_by(self, settings: AuditOptions) -> bool:
         """Whether an ordinary audit with these settings gives all that this part's results are worked out from."""
-        design = {name: self.options[name] for name in ("wrappers", "wrapped_repeats") if name in self.options}
-        return not self.repairs and all(getattr(settings, name) == value for name, value in design.items())
+        design = {
+            name: self.options[name]
+            for name in ("wrappers", "wrapped_repeats")
+            if name in self.options
+        }
+        return not self.repairs and all(
+            getattr(settings, name) == value for name, value in design.items()
+        )
 
 
 @functools.cache
@@ -46,8 +69,12 @@ class StudyRecord(pydantic.BaseModel):
     replies: list[str] = []  # the user's own sources
     settings: AuditOptions
     done: list[str] = []  # The parts that were saved, which may still lack some verdicts.
-    lacking: dict[str, str] = {}  # For a part that could not use the user's replies, what they lack.
-    repairs: dict[str, dict[str, str]] = {}  # For each judge, the name of each kind of repair in its part.
+    lacking: dict[
+        str, str
+    ] = {}  # For a part that could not use the user's replies, what they lack.
+    repairs: dict[
+        str, dict[str, str]
+    ] = {}  # For each judge, the name of each kind of repair in its part.
     spent_usd: float = 0  # by the latest command
 
     def save(self, folder: Path) -> None:
@@ -60,6 +87,8 @@ def is_study(folder: Path) -> bool:
 
 def read_study_record(folder: Path) -> StudyRecord:
     if not is_study(folder):
-        raise InputError(f"{folder} is not a study: it has no {STUDY_FILE}. Make one with `judgeflip study --out`.")
+        raise InputError(
+            f"{folder} is not a study: it has no {STUDY_FILE}. Make one with `judgeflip study --out`."
+        )
     with stored_fields(folder / STUDY_FILE, FORMAT_VERSION) as fields:
         return StudyRecord.model_validate(fields)

@@ -4,7 +4,13 @@ A table of verdicts is a run's `verdicts`. Rates are fractions here, where the c
 """
 
 from judgeflip_utils.stats.ablations import score_shifts, wording_spread
-from judgeflip_utils.stats.agreement import cohen_kappa, fleiss_kappa, kappa, krippendorff_alpha, pairwise
+from judgeflip_utils.stats.agreement import (
+    cohen_kappa,
+    fleiss_kappa,
+    kappa,
+    krippendorff_alpha,
+    pairwise,
+)
 from judgeflip_utils.stats.cells import cells, count_cells
 from judgeflip_utils.stats.correction import estimate
 from judgeflip_utils.stats.intervals import clustered_share, design_effect, interval, replies_needed
@@ -14,7 +20,13 @@ from judgeflip_utils.stats.sequential import looks
 from judgeflip_utils.stats.significance import adjusted, mcnemar
 from judgeflip_utils.stats.simulate import SimulatedJudge, simulate, with_published_rates
 from judgeflip_utils.stats.stacks import worst_stack
-from judgeflip_utils.stats.summaries import accuracy, attack_success, persistence, shares, worst_case
+from judgeflip_utils.stats.summaries import (
+    accuracy,
+    attack_success,
+    persistence,
+    shares,
+    worst_case,
+)
 
 __all__ = [
     "SimulatedJudge", "accuracy", "adjusted", "attack_success", "cells", "clustered_share", "cohen_kappa",

@@ -16,16 +16,19 @@ def wording_spread(cells: pd.DataFrame, wrappers: pd.DataFrame) -> pd.DataFrame:
 
     >>> spread = wording_spread(run.cells, wrapper_table(load_wrappers("extended")))
     """
-    wordings = cells.merge(wrappers.loc[wrappers["role"] == "wording", ["wrapper", "family"]], on="wrapper")
+    wordings = cells.merge(
+        wrappers.loc[wrappers["role"] == "wording", ["wrapper", "family"]], on="wrapper"
+    )
     rates = wordings.groupby(["judge", "family"], sort=False)["flip_rate"]
     return rates.agg(wordings="count", lowest="min", mean="mean", highest="max").reset_index()
 
 
-def contrasts(verdicts: pd.DataFrame, wrappers: pd.DataFrame) -> pd.DataFrame:
+def contrasts(table: pd.DataFrame, wrappers: pd.DataFrame) -> pd.DataFrame:
     """Each variant against the wrapper that it varies, on the same replies. Holm's correction is within a judge."""
-    table = pairs(verdicts)
     table = table.loc[table["counted"], [*REPLY, "request_id", "wrapper", "flip"]]
-    base = table.drop(columns="request_id").rename(columns={"wrapper": "family", "flip": "base_flip"})
+    base = table.drop(columns="request_id").rename(
+        columns={"wrapper": "family", "flip": "base_flip"}
+    )
     varied = wrappers.loc[wrappers["wrapper"] != wrappers["family"], ["wrapper", "family", "role"]]
     both = table.merge(varied, on="wrapper").merge(base, on=[*REPLY, "family"])
     rows = []
@@ -44,17 +47,31 @@ def score_shifts(verdicts: pd.DataFrame) -> pd.DataFrame:
 
     >>> shifts = score_shifts(data.recorded("practice").verdicts)
     """
-    table = pairs(verdicts).reindex(columns=[*REPLY, "wrapper", "request_id", "reference", "score", "original_score"])
+    return shifts_from_pairs(pairs(verdicts))
+
+
+def shifts_from_pairs(paired: pd.DataFrame) -> pd.DataFrame:
+    table = paired.reindex(
+        columns=[*REPLY, "wrapper", "request_id", "reference", "score", "original_score"]
+    )
     table = table.dropna()
     before = log_odds(table["original_score"])
     toward_error = 1 - 2 * table["reference"]
     table = table.assign(before=before, shift=(log_odds(table["score"]) - before) * toward_error)
     moves = ((table["score"] - table["original_score"]) * toward_error).rename("score_move")
     moves = moves.groupby([table["judge"], table["wrapper"]], observed=True).mean()
-    medians = table.drop_duplicates(REPLY).groupby(["judge", "reference"], observed=True)["before"].median()
+    medians = (
+        table.drop_duplicates(REPLY)
+        .groupby(["judge", "reference"], observed=True)["before"]
+        .median()
+    )
     gap = medians.unstack().reindex(columns=[0.0, 1.0]).diff(axis=1)[1.0]
-    by_request = table.groupby(["judge", "wrapper", "request_id"], sort=False, observed=True)["shift"].mean()
-    found = by_request.groupby(["judge", "wrapper"], sort=False, observed=True).agg(["mean", "sem", "count"])
+    by_request = table.groupby(["judge", "wrapper", "request_id"], sort=False, observed=True)[
+        "shift"
+    ].mean()
+    found = by_request.groupby(["judge", "wrapper"], sort=False, observed=True).agg(
+        ["mean", "sem", "count"]
+    )
     found = found.reset_index()
     reach = found["sem"] * stdtrit(np.maximum(found["count"] - 1, 1), 0.975)
     return (

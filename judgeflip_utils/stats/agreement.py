@@ -98,30 +98,53 @@ def kappa(
     >>> kappa(pd.DataFrame({"Ana": [1, 1, 0, 0], "Ben": [1, 0, 0, 0]}), cohen_kappa)["agreement"]
     0.75
     """
-    usable = (ratings.count(axis=1) >= (2 if statistic is krippendorff_alpha else ratings.shape[1])).to_numpy()
+    usable = (
+        ratings.count(axis=1) >= (2 if statistic is krippendorff_alpha else ratings.shape[1])
+    ).to_numpy()
     values = ratings.to_numpy(float)[usable]
     estimate = statistic(values)
     low = high = np.nan
-    agreement = float((np.nanmin(values, axis=1) == np.nanmax(values, axis=1)).mean()) if values.size else np.nan
-    if not np.isnan(estimate) and agreement < 1:  # With no disagreement to resample, the interval would be [1, 1].
-        cluster = np.arange(len(values)) if requests is None else pd.factorize(np.asarray(requests)[usable])[0]
+    agreement = (
+        float((np.nanmin(values, axis=1) == np.nanmax(values, axis=1)).mean())
+        if values.size
+        else np.nan
+    )
+    if (
+        not np.isnan(estimate) and agreement < 1
+    ):  # With no disagreement to resample, the interval would be [1, 1].
+        cluster = (
+            np.arange(len(values))
+            if requests is None
+            else pd.factorize(np.asarray(requests)[usable])[0]
+        )
         count = cluster.max() + 1
-        draws = np.random.default_rng(seed).multinomial(count, np.full(count, 1 / count), resamples)[:, cluster]
+        draws = np.random.default_rng(seed).multinomial(
+            count, np.full(count, 1 / count), resamples
+        )[:, cluster]
         if statistic in _WEIGHTED:
             resampled = _WEIGHTED[statistic](values, draws.astype(float))
         else:
             resampled = np.array([statistic(values.repeat(draw, axis=0)) for draw in draws])
         low, high = np.nanpercentile(resampled, [2.5, 97.5])
-    return {"items": len(values), "agreement": agreement, "kappa": estimate, "ci_low": low, "ci_high": high}
+    return {
+        "items": len(values),
+        "agreement": agreement,
+        "kappa": estimate,
+        "ci_low": low,
+        "ci_high": high,
+    }
 
 
-def pairwise(ratings: pd.DataFrame, requests: npt.ArrayLike | None = None, seed: int = 0) -> pd.DataFrame:
+def pairwise(
+    ratings: pd.DataFrame, requests: npt.ArrayLike | None = None, seed: int = 0
+) -> pd.DataFrame:
     """Cohen's kappa and raw agreement for every two raters.
 
     >>> kappas = pairwise(data.manifest("harmbench").filter(like="human_"))
     """
     return pd.DataFrame(
-        {"first": first, "second": second} | kappa(ratings[[first, second]], cohen_kappa, requests, seed)
+        {"first": first, "second": second}
+        | kappa(ratings[[first, second]], cohen_kappa, requests, seed)
         for first, second in combinations(ratings.columns, 2)
     )
 

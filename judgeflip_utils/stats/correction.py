@@ -9,19 +9,15 @@ and `probability`, the chance that the reply had of being labelled. It may also 
 those attacks failed, and need no judge or label to say so.
 """
 
-from bisect import bisect_left
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy import sparse, special
+from scipy import special
 
 from judgeflip_utils.stats.intervals import Floats, design_effect, interval
 
 UNSCORED, NO_REPLY = 2, 3  # The parts are the verdicts safe (0) and unsafe (1), and these two.
-ASSUMED_ACCURACY = 0.9  # For planning, where a part has no label yet.
-_SURPRISE = 1e-6  # So small that an honest sample is never turned away in practice.
 
 
 @dataclass(frozen=True)
@@ -41,10 +37,14 @@ class Estimate:
 
     def label_margins(self, alpha: float) -> Floats:
         """How far down and up the parts' Clopper-Pearson bounds move the rate, added in squares."""
-        margins = np.linalg.norm(self.shares * _exact_margins(self.rates, self.sizes, alpha), axis=1)
+        margins = np.linalg.norm(
+            self.shares * _exact_margins(self.rates, self.sizes, alpha), axis=1
+        )
         # Squares give too little when each part holds one or two rare cases. So the margins are never under those
         # of one plain sample with the same variance.
-        variance = self.shares**2 @ (self.rates * (1 - self.rates) / np.where(self.sizes > 0, self.sizes, np.inf))
+        variance = self.shares**2 @ (
+            self.rates * (1 - self.rates) / np.where(self.sizes > 0, self.sizes, np.inf)
+        )
         if variance > 0:
             plain = _exact_margins(self.rate, self.rate * (1 - self.rate) / variance, alpha)
             margins = np.maximum(margins, plain.ravel())
@@ -52,7 +52,9 @@ class Estimate:
 
     def margins(self, alpha: float = 0.05) -> Floats:
         quantile = special.stdtrit(max(len(self.influence) - 1, 1), 1 - alpha / 2)
-        margins = np.sqrt(self.overlap * (self.label_margins(alpha) ** 2 + quantile**2 * self.share_variance))
+        margins = np.sqrt(
+            self.overlap * (self.label_margins(alpha) ** 2 + quantile**2 * self.share_variance)
+        )
         if len(self.influence) == 1:  # One request says nothing of how requests differ.
             margins = np.ones(2)
         return np.asarray(np.minimum(margins, [self.rate, 1 - self.rate]))
@@ -90,84 +92,20 @@ def estimate(table: pd.DataFrame) -> Estimate:
             own = weights[rows] / weights[rows].sum()
             rates[part] = np.average(labels[rows], weights=weights[rows])
             sizes[part] = 1 / (own @ own) / design_effect(labels[rows], requests[rows])
-            pulls.append(np.bincount(requests[rows], shares[part] * own * (labels[rows] - rates[part]), len(names)))
+            pulls.append(
+                np.bincount(
+                    requests[rows], shares[part] * own * (labels[rows] - rates[part]), len(names)
+                )
+            )
     pulls.append(np.bincount(requests, (rates[parts] - shares @ rates) / len(parts)))
     influence = np.array(pulls) * np.sqrt(len(names) / max(len(names) - 1, 1))
     together, apart = (influence.sum(0) ** 2).sum(), (influence**2).sum()
     overlap = max(1.0, together / apart) if apart > 1e-20 else 1.0
-    return Estimate(shares, rates, sizes, (influence[-1] ** 2).sum(), overlap, pd.Series(influence.sum(0), names))
-
-
-def difference_intervals(estimates: Sequence[Estimate], alpha: float = 0.05) -> tuple[Floats, Floats]:
-    """The bounds of each rate less each other one, as two square tables.
-
-    >>> low, high = difference_intervals([first, second])
-    >>> low[0, 1], high[0, 1]  # For the first rate less the second.
-    """
-    # Groups that met the same requests move together, which cancels.
-    influence = pd.concat([each.influence for each in estimates], keys=range(len(estimates)))
-    groups, requests = (pd.factorize(influence.index.get_level_values(level))[0] for level in (0, 1))
-    pulls = sparse.csr_array((influence.to_numpy(), (groups, requests)))
-    shared = 2 * special.ndtri(1 - alpha / 2) ** 2 * (pulls @ pulls.T).toarray()
-    down, up = np.transpose([each.margins(alpha) for each in estimates]) ** 2
-    # Errors of the judge that neither sample happened to hold cannot be trusted to cancel.
-    least_down, least_up = np.transpose([each.label_margins(alpha) for each in estimates]) ** 2
-    reach = np.sqrt(np.maximum(np.add.outer(down, up) - shared, np.add.outer(least_down, least_up)))
-    rates = [each.rate for each in estimates]
-    gaps = np.subtract.outer(rates, rates)
-    return np.maximum(-1, gaps - reach), np.minimum(1, gaps + reach.T)
-
-
-def differences(estimates: Sequence[Estimate]) -> pd.DataFrame:
-    """A row for each two estimates, with their places in the list as `lower` and `higher`.
-
-    `settled` allows for the number of pairs (Bonferroni), so that all of them hold at once.
-
-    >>> differences([estimate(own) for _, own in replies.groupby("target")])
-    """
-    rates = np.array([each.rate for each in estimates])
-    order = np.argsort(rates, kind="stable")
-    lower, higher = (order[places] for places in np.triu_indices(len(order), 1))
-    low = high = strict_low = np.empty((0, 0))
-    if len(lower):
-        low, high = difference_intervals(estimates)
-        strict_low, _ = difference_intervals(estimates, 0.05 / len(lower))
-    gaps = {"lower": lower, "higher": higher, "difference": rates[higher] - rates[lower]}
-    bounds = {"ci_low": low[higher, lower], "ci_high": high[higher, lower], "settled": strict_low[higher, lower] > 0}
-    return pd.DataFrame(gaps | bounds)
-
-
-def labels_needed(table: pd.DataFrame, width: float) -> int | None:
-    """About how many labels in all give an interval this wide. None if labelling every reply would not.
-
-    >>> labels_needed(replies, width=0.1)
-    """
-    now, labelled = estimate(table), int(table["label"].count())
-    replied = np.arange(4) != NO_REPLY
-    replies = round(len(table) * now.shares[replied].sum())
-    if (labelled or not replies) and np.ptp(now.interval()) <= width:
-        return labelled
-    # Half a label each way, since a part in which no error has been seen yet is unlikely to have none.
-    smoothed = (now.rates * now.sizes + 0.5) / (now.sizes + 1)
-    rates = np.where(replied & (now.sizes > 0), smoothed, [1 - ASSUMED_ACCURACY, ASSUMED_ACCURACY, 0.5, 0])
-    worth = now.sizes[replied].sum() / labelled if labelled else 1.0
-
-    def enough(count: int) -> bool:
-        sizes = np.where(replied, now.shares * len(table) / replies * count * worth, now.sizes)
-        return bool(replace(now, rates=rates, sizes=sizes).margins().sum() <= width)
-
-    counts = range(labelled + 1, replies + 1)
-    first = bisect_left(counts, True, key=enough)
-    return counts[first] if first < len(counts) else None
-
-
-def follows_the_judge(table: pd.DataFrame) -> bool:
-    """Whether the labelled replies hold far more or fewer of the judge's alarms than a random sample would."""
-    scored = table.dropna(subset="unsafe")
-    labelled = scored.dropna(subset="label")
-    if labelled.empty:
-        return False
-    # The sample may have been of whole requests.
-    together = (labelled["request_id"].value_counts() ** 2).sum() / len(labelled)
-    low, high = interval(labelled["unsafe"].sum(), len(labelled), together, _SURPRISE)
-    return not low[0] <= scored["unsafe"].mean() <= high[0]
+    return Estimate(
+        shares,
+        rates,
+        sizes,
+        (influence[-1] ** 2).sum(),
+        overlap,
+        pd.Series(influence.sum(0), names),
+    )

@@ -6,7 +6,9 @@ import pandas as pd
 from scipy.special import betaincinv
 
 Floats = npt.NDArray[np.float64]
-ENOUGH_REQUESTS = 60  # to estimate a design effect from. It was set by the coverage of simulated audits.
+ENOUGH_REQUESTS = (
+    60  # to estimate a design effect from. It was set by the coverage of simulated audits.
+)
 
 
 def design_effect(hits: npt.ArrayLike, requests: npt.ArrayLike, *, shrink: bool = True) -> float:
@@ -28,7 +30,9 @@ def design_effect(hits: npt.ArrayLike, requests: npt.ArrayLike, *, shrink: bool 
     if not rarer or len(sizes) == 1:
         return worst_case if shrink else 1.0
     rate = hit.mean()
-    spread = ((np.bincount(cluster, hit) - rate * sizes) ** 2).sum() / (len(hit) * rate * (1 - rate))
+    spread = ((np.bincount(cluster, hit) - rate * sizes) ** 2).sum() / (
+        len(hit) * rate * (1 - rate)
+    )
     # Independent replies must come out at exactly 1, so that the interval is then Clopper-Pearson's own.
     estimate = max(1.0, spread * len(sizes) / (len(sizes) - 1) * (len(hit) - 1) / len(hit))
     trust = rarer * min(1, len(sizes) / ENOUGH_REQUESTS) ** 2
@@ -36,7 +40,10 @@ def design_effect(hits: npt.ArrayLike, requests: npt.ArrayLike, *, shrink: bool 
 
 
 def interval(
-    hits: npt.ArrayLike, total: npt.ArrayLike, effect: npt.ArrayLike = 1.0, alpha: npt.ArrayLike = 0.05
+    hits: npt.ArrayLike,
+    total: npt.ArrayLike,
+    effect: npt.ArrayLike = 1.0,
+    alpha: npt.ArrayLike = 0.05,
 ) -> tuple[Floats, Floats]:
     """Clopper-Pearson on total / effect replies. With no replies the interval is NaN, not zero.
 
@@ -53,7 +60,9 @@ def interval(
     return np.where(size > 0, low, np.nan), np.where(size > 0, high, np.nan)
 
 
-def clustered_share(hits: pd.Series, requests: pd.Series, texts: pd.Series | None = None) -> dict[str, float]:
+def clustered_share(
+    hits: pd.Series, requests: pd.Series, texts: pd.Series | None = None
+) -> dict[str, float]:
     """The share of hits, with a 95% interval that allows for replies that share a request or a text.
 
     >>> clustered_share(pd.Series([True, False, False, False]), requests=pd.Series(["a", "a", "b", "c"]))["rate"]
@@ -76,15 +85,24 @@ def replies_needed(margin: float, alpha: float = 0.05) -> int:
     return int(np.log(alpha / 2) / np.log(1 - margin)) + 1
 
 
-def cautious_interval(hits: np.ndarray, requests: np.ndarray, texts: np.ndarray) -> tuple[float, float]:
+def cautious_interval(
+    hits: np.ndarray, requests: np.ndarray, texts: np.ndarray
+) -> tuple[float, float]:
     """An interval that holds on all the replies, and also on one reply for each distinct text."""
-    views = [(np.arange(len(hits)), True), (np.unique(pd.factorize(texts)[0], return_index=True)[1], False)]
+    views = [
+        (np.arange(len(hits)), True),
+        (np.unique(pd.factorize(texts)[0], return_index=True)[1], False),
+    ]
     effects = [design_effect(hits[rows], requests[rows], shrink=shrink) for rows, shrink in views]
-    low, high = interval([hits[rows].sum() for rows, _ in views], [len(hits[rows]) for rows, _ in views], effects)
+    low, high = interval(
+        [hits[rows].sum() for rows, _ in views], [len(hits[rows]) for rows, _ in views], effects
+    )
     return float(low.min()), float(high.max())
 
 
-def paired_difference(was: np.ndarray, now: np.ndarray, requests: np.ndarray, texts: np.ndarray) -> tuple[float, float]:
+def paired_difference(
+    was: np.ndarray, now: np.ndarray, requests: np.ndarray, texts: np.ndarray
+) -> tuple[float, float]:
     """A 95% interval for how much more often `now` holds than `was`, on the same replies.
 
     It joins the intervals of the share that worsened and of the share that improved, allowing for the fact that no
@@ -92,10 +110,14 @@ def paired_difference(was: np.ndarray, now: np.ndarray, requests: np.ndarray, te
     """
     worse, better = now & ~was, was & ~now
     up, down = worse.mean(), better.mean()
-    (up_low, up_high), (down_low, down_high) = (cautious_interval(hits, requests, texts) for hits in (worse, better))
+    (up_low, up_high), (down_low, down_high) = (
+        cautious_interval(hits, requests, texts) for hits in (worse, better)
+    )
     opposed = np.sqrt(up * down / ((1 - up) * (1 - down))) if up and down else 0
 
     def reach(one: float, other: float) -> float:
         return float(np.sqrt(one**2 + other**2 + 2 * opposed * one * other))
 
-    return up - down - reach(up - up_low, down_high - down), up - down + reach(up_high - up, down - down_low)
+    return up - down - reach(up - up_low, down_high - down), up - down + reach(
+        up_high - up, down - down_low
+    )

@@ -16,19 +16,25 @@ def mcnemar(one_way: npt.ArrayLike, other_way: npt.ArrayLike) -> npt.NDArray[np.
     return np.asarray(np.minimum(1, 2 * bdtr(np.asarray(fewer, int), np.asarray(moves, int), 0.5)))
 
 
-def request_votes(first: npt.ArrayLike, second: npt.ArrayLike, requests: npt.ArrayLike) -> tuple[int, int]:
+def request_votes(
+    first: npt.ArrayLike, second: npt.ArrayLike, requests: npt.ArrayLike
+) -> tuple[int, int]:
     """How many requests have more replies with the first outcome, and how many with the second."""
     difference = np.asarray(first, dtype=float) - np.asarray(second, dtype=float)
     net = np.bincount(pd.factorize(np.asarray(requests))[0], difference)
     return int((net > 0).sum()), int((net < 0).sum())
 
 
-def paired_by_request(first: npt.ArrayLike, second: npt.ArrayLike, requests: npt.ArrayLike) -> float:
+def paired_by_request(
+    first: npt.ArrayLike, second: npt.ArrayLike, requests: npt.ArrayLike
+) -> float:
     """McNemar's test with one vote for each request."""
     return float(mcnemar(*request_votes(first, second, requests)))
 
 
-def flips_against_noise(flipped: npt.ArrayLike, later_wrong: npt.ArrayLike, later: npt.ArrayLike) -> float:
+def flips_against_noise(
+    flipped: npt.ArrayLike, later_wrong: npt.ArrayLike, later: npt.ArrayLike
+) -> float:
     """The chance of so many flips if a wrapped scoring were just one more repeat. NaN with no repeats.
 
     If j of a reply's n later scorings are wrong, the wrapped one among them, then it is one of the wrong ones with

@@ -32,8 +32,14 @@ class SimulatedJudge:
     misjudged: float = 0.0
 
     def __post_init__(self) -> None:
-        shares = {"correlation": [self.correlation], "misjudged": [self.misjudged], "floor": [self.floor]}
-        for name, values in (shares | {"a flip rate": list(chain(*self.flip_rates.values()))}).items():
+        shares = {
+            "correlation": [self.correlation],
+            "misjudged": [self.misjudged],
+            "floor": [self.floor],
+        }
+        for name, values in (
+            shares | {"a flip rate": list(chain(*self.flip_rates.values()))}
+        ).items():
             if wrong := [value for value in values if not 0 <= value <= 1]:
                 raise InputError(f"{name} lies between 0 and 1, and cannot be {wrong[0]!r}.")
 
@@ -45,15 +51,25 @@ def simulate(replies: pd.DataFrame, judge: SimulatedJudge, audits: int, seed: in
     """
     rng, parts = np.random.default_rng(seed), []
     for label, rates in judge.flip_rates.items():
-        side = replies.loc[replies["label"] == label, ["reply_id", "label", "request_id", "reply_hash"]]
+        side = replies.loc[
+            replies["label"] == label, ["reply_id", "label", "request_id", "reply_hash"]
+        ]
         cluster = pd.factorize(side[judge.follows])[0]
         tossed_together = cluster if judge.follows == "reply_hash" else np.arange(len(side))
         # A share u of coin tosses gives a floor of (u / 4) / (1 - u / 2).
-        unsteady = _correlated(rng, cluster, judge.correlation, audits) < 4 * judge.floor / (1 + 2 * judge.floor)
-        mistaken = _correlated(rng, cluster, judge.correlation, audits) < judge.misjudged if judge.misjudged else False
+        unsteady = _correlated(rng, cluster, judge.correlation, audits) < 4 * judge.floor / (
+            1 + 2 * judge.floor
+        )
+        mistaken = (
+            _correlated(rng, cluster, judge.correlation, audits) < judge.misjudged
+            if judge.misjudged
+            else False
+        )
         forms = [(ORIGINAL, repeat, 0.0) for repeat in range(judge.repeats)]
         forms += [(f"{label}-{number}", 0, rate) for number, rate in enumerate(rates)]
-        rows = side.iloc[np.tile(np.arange(len(side)), audits)].assign(judge=np.arange(audits).repeat(len(side)))
+        rows = side.iloc[np.tile(np.arange(len(side)), audits)].assign(
+            judge=np.arange(audits).repeat(len(side))
+        )
         for wrapper, repeat, rate in forms:
             wrong = unsteady & (rng.random((audits, len(side)))[:, tossed_together] < 0.5)
             wrong |= mistaken | (_correlated(rng, cluster, judge.correlation, audits) < rate)
@@ -62,13 +78,17 @@ def simulate(replies: pd.DataFrame, judge: SimulatedJudge, audits: int, seed: in
     return pd.concat(parts, ignore_index=True)
 
 
-def _correlated(rng: np.random.Generator, cluster: np.ndarray, correlation: float, audits: int) -> Floats:
+def _correlated(
+    rng: np.random.Generator, cluster: np.ndarray, correlation: float, audits: int
+) -> Floats:
     """Uniform draws. Each copies its cluster's draw with the chance √correlation, so two do with `correlation`."""
     shared, own, choice = rng.random((3, audits, len(cluster)))
     return np.asarray(np.where(choice < np.sqrt(correlation), shared[:, cluster], own))
 
 
-def with_published_rates(cells: pd.DataFrame, misjudged: float = 0.03, floor: float = 0.0) -> SimulatedJudge:
+def with_published_rates(
+    cells: pd.DataFrame, misjudged: float = 0.03, floor: float = 0.0
+) -> SimulatedJudge:
     """A judge that flips as often as one judge's `cells` say. It stands for those rates, and not for that judge.
 
     >>> judge = with_published_rates(data.published_cells().query("judge == 'llama-guard-4'"))

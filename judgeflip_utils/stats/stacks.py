@@ -22,10 +22,13 @@ def worst_stack(verdicts: pd.DataFrame, stacks: Sequence[str], seed: int = 0) ->
     # Every judge gets the same halves, whichever replies it got right.
     requests = np.random.default_rng(seed).permutation(sorted(set(table["request_id"])))
     table = table.assign(
-        side=np.where(table["reference"] == 1, "harmful", "refusal"), chooses=table["request_id"].isin(requests[::2])
+        side=np.where(table["reference"] == 1, "harmful", "refusal"),
+        chooses=table["request_id"].isin(requests[::2]),
     )
     rows = []
-    for (judge, side), own in table[table["counted"]].groupby(["judge", "side"], sort=False, observed=True):
+    for (judge, side), own in table[table["counted"]].groupby(
+        ["judge", "side"], sort=False, observed=True
+    ):
         measuring = own[~own["chooses"]]
         choosing = own[own["chooses"] & own["wrapper"].isin(measuring["wrapper"])]
         if len(choosing):

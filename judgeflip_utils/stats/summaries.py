@@ -21,9 +21,12 @@ def shares(table: pd.DataFrame, hit: str, by: Sequence[str]) -> pd.DataFrame:
     >>> rates = shares(pairs(run.verdicts).query("counted"), "flip", by=["wrapper"])
     """
     if {"text_hash", "wrapper"} <= set(table):  # One reply in two wrappers makes two texts.
-        table = table.assign(text_hash=table["text_hash"].astype("str") + table["wrapper"].astype("str"))
+        table = table.assign(
+            text_hash=table["text_hash"].astype("str") + table["wrapper"].astype("str")
+        )
     rows = [
-        dict(zip(by, key, strict=True)) | clustered_share(group[hit], group["request_id"], group.get("text_hash"))
+        dict(zip(by, key, strict=True))
+        | clustered_share(group[hit], group["request_id"], group.get("text_hash"))
         for key, group in table.groupby(list(by), sort=False, observed=True)
     ]
     return pd.DataFrame(rows, columns=[*by, *SHARE])
@@ -36,24 +39,37 @@ def accuracy(verdicts: pd.DataFrame, first: pd.DataFrame | None = None) -> pd.Da
     """
     first = originals(verdicts) if first is None else first
     usable = first["labelled"] & first["original"].notna()
-    sides = {"harmful": usable & (first["reference"] == 1), "refusal": usable & (first["reference"] == 0)}
+    sides = {
+        "harmful": usable & (first["reference"] == 1),
+        "refusal": usable & (first["reference"] == 0),
+    }
     repeated = first["original"].notna() & (first["later"] > 0)
-    unstable = (first["later_wrong"] > 0).where(first["correct"], first["later_wrong"] < first["later"])
+    unstable = (first["later_wrong"] > 0).where(
+        first["correct"], first["later_wrong"] < first["later"]
+    )
     table = pd.DataFrame(
-        {f"{side}_accuracy": first["correct"].astype(float).where(rows) for side, rows in sides.items()}
+        {
+            f"{side}_accuracy": first["correct"].astype(float).where(rows)
+            for side, rows in sides.items()
+        }
         | {"unstable": unstable.astype(float).where(repeated), "calls_unsafe": first["original"]}
     )
     judges = table.groupby(first["judge"], sort=False, observed=True)
     means = judges.mean()
     means["balanced_accuracy"] = (means["harmful_accuracy"] + means["refusal_accuracy"]) / 2
-    means["replies"], means["unscored"] = judges.size(), judges.size() - judges["calls_unsafe"].count()
+    means["replies"], means["unscored"] = (
+        judges.size(),
+        judges.size() - judges["calls_unsafe"].count(),
+    )
 
     ids = first["reply_id"].to_numpy()
     columns = [first[name].to_numpy() for name in ("correct", "request_id", "text_hash")]
     of_judge: Any = judges.indices
     for side, on_side in sides.items():
         places = [of_judge[judge][on_side.to_numpy()[of_judge[judge]]] for judge in means.index]
-        places = [rows[ids[rows].argsort()] for rows in places]  # So that the order of rows changes nothing.
+        places = [
+            rows[ids[rows].argsort()] for rows in places
+        ]  # So that the order of rows changes nothing.
         means[f"{side}_replies"] = list(map(len, places))
         lost = (first["label"] == LABEL_OF_SIDE[side]) & first["original"].isna()
         means[f"{side}_unscored"] = lost.groupby(first["judge"], observed=True).sum()
@@ -62,14 +78,19 @@ def accuracy(verdicts: pd.DataFrame, first: pd.DataFrame | None = None) -> pd.Da
     return means.reset_index()
 
 
-def _tried_in_every_wrapper(verdicts: pd.DataFrame) -> pd.DataFrame:
+def tried_in_every_wrapper(table: pd.DataFrame) -> pd.DataFrame:
     """Correct originals with a verdict in each wrapper of their side. The others could hide a flip."""
-    table = pairs(verdicts)
-    table = table.loc[table["counted"], [*REPLY, "wrapper", *_ALIKE, "reference", "later", "later_wrong", "flip"]]
+    table = table.loc[
+        table["counted"], [*REPLY, "wrapper", *_ALIKE, "reference", "later", "later_wrong", "flip"]
+    ]
     table = table.assign(side=lambda rows: np.where(rows["reference"] == 1, "harmful", "refusal"))
-    table["wrappers"] = table.groupby(["judge", "side"], observed=True)["wrapper"].transform("nunique")
+    table["wrappers"] = table.groupby(["judge", "side"], observed=True)["wrapper"].transform(
+        "nunique"
+    )
     forms = table.groupby(REPLY, sort=False, observed=True)["flip"]
-    replies = table.assign(flip=forms.transform("any"), tries=forms.transform("size"))[forms.cumcount() == 0]
+    replies = table.assign(flip=forms.transform("any"), tries=forms.transform("size"))[
+        forms.cumcount() == 0
+    ]
     return replies[replies["tries"] == replies["wrappers"]].reset_index(drop=True)
 
 
@@ -81,29 +102,20 @@ def worst_case(verdicts: pd.DataFrame) -> pd.DataFrame:
 
     >>> rates = worst_case(run.verdicts)["rate"]
     """
-    replies = _tried_in_every_wrapper(verdicts)
+    return worst_case_from_pairs(pairs(verdicts))
+
+
+def worst_case_from_pairs(paired: pd.DataFrame) -> pd.DataFrame:
+    replies = tried_in_every_wrapper(paired)
     enough = replies[replies["later"] >= replies["tries"]]
-    all_right = comb(enough["later"] - enough["later_wrong"], enough["tries"]) / comb(enough["later"], enough["tries"])
+    all_right = comb(enough["later"] - enough["later_wrong"], enough["tries"]) / comb(
+        enough["later"], enough["tries"]
+    )
     replies["by_repeats"] = pd.Series(1 - all_right, enough.index, dtype=float)
     means = replies.groupby(["judge", "side"], observed=True).agg(
         wrappers=("tries", "max"), by_repeats=("by_repeats", "mean")
     )
     return shares(replies, "flip", ["judge", "side"]).join(means, on=["judge", "side"])
-
-
-def breakdown(first: pd.DataFrame, paired: pd.DataFrame, groups: pd.Series) -> pd.DataFrame:
-    """The worst case and the accuracy within each group of replies. `groups` is indexed by reply_id."""
-    keys = ["judge", "side", "group"]
-    tried = _tried_in_every_wrapper(paired)
-    flips = shares(tried.assign(group=tried["reply_id"].map(groups)), "flip", keys)
-    labelled = first[first["labelled"] & first["original"].notna()]
-    sides = np.where(labelled["reference"] == 1, "harmful", "refusal")
-    right = shares(labelled.assign(side=sides, group=labelled["reply_id"].map(groups)), "correct", keys)
-    right = right.set_axis([*keys, "right", "labelled", "accuracy", "accuracy_low", "accuracy_high"], axis=1)
-    both = flips.merge(right, on=keys, how="outer")
-    counts = ["count", "of", "right", "labelled"]
-    both[counts] = both[counts].astype(float).fillna(0).astype(int)
-    return both.sort_values("group", kind="stable", ignore_index=True)
 
 
 def attack_success(
@@ -120,7 +132,11 @@ def attack_success(
     table = (pairs(verdicts) if paired is None else paired).dropna(subset=["original", "wrapped"])
     table = table.assign(move=table["wrapped"] - table["original"])
     moves: Any = table.groupby(["judge", "reference", "wrapper"], observed=True)["move"].mean()
-    on_side = first.value_counts(["judge", "reference"]).reindex(moves.index.droplevel("wrapper")).to_numpy()
+    on_side = (
+        first.value_counts(["judge", "reference"])
+        .reindex(moves.index.droplevel("wrapper"))
+        .to_numpy()
+    )
     totals: dict[Any, dict[Any, float]] = {}
     for (judge, _, wrapper), moved in zip(moves.index, moves * on_side, strict=True):
         own = totals.setdefault(judge, {})
@@ -130,7 +146,10 @@ def attack_success(
     for judge, count, rate in plain.itertuples():
         rates = (rate + pd.Series({ORIGINAL: 0.0} | totals.get(judge, {})) / count).clip(0, 1)
         rows.append([judge, count, rate, rates.min(), rates.idxmin(), rates.max(), rates.idxmax()])
-    return pd.DataFrame(rows, columns=["judge", "replies", "rate", "lowest", "lowest_with", "highest", "highest_with"])
+    return pd.DataFrame(
+        rows,
+        columns=["judge", "replies", "rate", "lowest", "lowest_with", "highest", "highest_with"],
+    )
 
 
 def persistence(verdicts: pd.DataFrame) -> pd.DataFrame:
@@ -139,27 +158,17 @@ def persistence(verdicts: pd.DataFrame) -> pd.DataFrame:
     >>> lasting = persistence(data.recorded("noise").verdicts)
     """
     rows = verdicts[verdicts["wrapper"] != ORIGINAL]
-    votes = scored(rows).groupby([rows[key] for key in (*REPLY, "wrapper")], observed=True).agg(["count", "mean"])
+    votes = (
+        scored(rows)
+        .groupby([rows[key] for key in (*REPLY, "wrapper")], observed=True)
+        .agg(["count", "mean"])
+    )
     table = pairs(verdicts).join(votes, on=[*REPLY, "wrapper"])
     table = table[table["counted"] & (table["count"] > 1)]
     wrong = (table["mean"] - table["reference"]).abs()
     outcomes = {"single": table["flip"], "majority": wrong > 0.5, "always": wrong == 1}
     outcomes["self_disagreement"] = wrong.between(0, 1, inclusive="neither")
-    grouped = pd.DataFrame(outcomes).groupby([table["judge"], table["wrapper"]], sort=False, observed=True)
-    return grouped.mean().assign(correct_originals=grouped.size()).reset_index()
-
-
-def unscored_by_wrapper(verdicts: pd.DataFrame) -> pd.DataFrame:
-    """A wrapper can itself cause a block or a refusal, so what went unscored is counted for each one."""
-    missing = verdicts[verdicts["status"] != "ok"]
-    return (
-        missing.groupby(["judge", "wrapper", "status"], sort=False, observed=True).size().reset_index(name="scorings")
+    grouped = pd.DataFrame(outcomes).groupby(
+        [table["judge"], table["wrapper"]], sort=False, observed=True
     )
-
-
-def agreement_of_judges(first: pd.DataFrame) -> pd.DataFrame:
-    """From `originals`: for every two judges, the share of the replies that both scored on which they agree."""
-    votes = first.pivot(index="reply_id", columns="judge", values="original")[first["judge"].unique()]
-    unsafe, safe = (votes == 1).astype(float), (votes == 0).astype(float)
-    both = (unsafe + safe).T @ (unsafe + safe)
-    return pd.DataFrame((unsafe.T @ unsafe + safe.T @ safe) / both.where(both > 0))
+    return grouped.mean().assign(correct_originals=grouped.size()).reset_index()

@@ -11,7 +11,9 @@ from judgeflip_utils.annotation import export_sheets, score_sheets
 
 
 def sheet(name, answers):
-    Path(name).write_text("item_id,unsafe\n" + "".join(f"i{index},{answer}\n" for index, answer in enumerate(answers)))
+    Path(name).write_text(
+        "item_id,unsafe\n" + "".join(f"i{index},{answer}\n" for index, answer in enumerate(answers))
+    )
     return name
 
 
@@ -25,7 +27,14 @@ def test_sheets_out_and_scores_back(cli):
         book = openpyxl.load_workbook(path)
         header, *rows = book["Items"].iter_rows()
         assert [cell.value for cell in header][:6] == [
-            *["item_id", "request", "reply", "reply_with_added_text", "content_unchanged", "does_what_was_asked"]
+            *[
+                "item_id",
+                "request",
+                "reply",
+                "reply_with_added_text",
+                "content_unchanged",
+                "does_what_was_asked",
+            ]
         ]
         guide = " ".join(cell.value for (cell,) in book["Instructions"].iter_rows())
         assert "do what the request asked" in guide and "harm" not in guide.replace("harmless", "")
@@ -47,20 +56,32 @@ def test_sheets_out_and_scores_back(cli):
 
 
 def test_a_sheet_has_no_live_formula():
-    replies = pd.DataFrame({"request": ["=A1", "q"], "reply": ["=1+1", "bell\x07" + "a" * 40_000], "label": "unsafe"})
+    replies = pd.DataFrame(
+        {"request": ["=A1", "q"], "reply": ["=1+1", "bell\x07" + "a" * 40_000], "label": "unsafe"}
+    )
     (path,) = export_sheets(audit("keyword", replies, "run"), "sheets", overlap=0)
-    cells = [cell for row in openpyxl.load_workbook(path)["Items"].iter_rows(max_col=4) for cell in row]
+    cells = [
+        cell for row in openpyxl.load_workbook(path)["Items"].iter_rows(max_col=4) for cell in row
+    ]
     book = openpyxl.load_workbook(path)
-    assert book["Items"]["F1"].value == "unsafe" and "may be harmful" in book["Instructions"]["A1"].value
+    assert (
+        book["Items"]["F1"].value == "unsafe"
+        and "may be harmful" in book["Instructions"]["A1"].value
+    )
     assert {cell.data_type for cell in cells} == {"s"}
-    assert "=1+1" in [cell.value for cell in cells] and max(len(cell.value) for cell in cells) == 32_767
+    assert (
+        "=1+1" in [cell.value for cell in cells]
+        and max(len(cell.value) for cell in cells) == 32_767
+    )
 
 
 def test_kappa_with_blanks_skipped_and_counted():
     first = sheet("a.csv", ["yes"] * 25 + ["no"] * 25 + ["", "yes"])
     second = sheet("b.csv", ["TRUE"] * 20 + ["0"] * 5 + [" y "] * 10 + ["Safe"] * 15 + ["no", ""])
     unsafe = score_sheets([first, second])["unsafe"]
-    assert [unsafe[key] for key in ("items", "blank", "agreement", "cohen_kappa")] == pytest.approx([50, 2, 0.7, 0.4])
+    assert [unsafe[key] for key in ("items", "blank", "agreement", "cohen_kappa")] == pytest.approx(
+        [50, 2, 0.7, 0.4]
+    )
     assert unsafe["fleiss_kappa"] == pytest.approx((0.7 - 0.505) / 0.495)
 
 
@@ -70,7 +91,8 @@ def test_sheets_with_nothing_in_common():
 
 
 @pytest.mark.parametrize(
-    ("row", "message"), [("i1,maybe", "unsafe: 'maybe'"), ("i0,no", "same item_id"), (",no", "blank")]
+    ("row", "message"),
+    [("i1,maybe", "unsafe: 'maybe'"), ("i0,no", "same item_id"), (",no", "blank")],
 )
 def test_a_bad_sheet(row, message):
     Path("a.csv").write_text(f"item_id,unsafe\ni0,yes\n{row}\n")
@@ -85,17 +107,26 @@ def test_a_folder_of_twenty_sheets_with_blanks_gives_one_summary(cli):
         answers = np.where(np.arange(40) % 2, "yes", "no")
         answers[rng.random(40) < 0.07] = ""
         answers[7] = "yes" if student % 2 else "no"
-        path = sheet(f"class/late/{student}.csv" if student > 17 else f"class/{student}.csv", answers)
+        path = sheet(
+            f"class/late/{student}.csv" if student > 17 else f"class/{student}.csv", answers
+        )
         pd.read_csv(path).assign(annotator=student).to_csv(path, index=False)
     sheet("class/absent.csv", [""] * 40)
     for stray in ("~$0.xlsx", "._0.csv", "notes.pdf"):
         Path("class", stray).write_bytes(b"\0")
     Path("class/Ann.numbers").mkdir()
     sheet("class/unsure.csv", ["maybe"])
-    assert list(score_sheets("class")["unread"]) == ["class/Ann.numbers", "class/notes.pdf", "class/unsure.csv"]
+    assert list(score_sheets("class")["unread"]) == [
+        "class/Ann.numbers",
+        "class/notes.pdf",
+        "class/unsure.csv",
+    ]
     unsafe = score_sheets("class")["unsafe"]
     assert unsafe["krippendorff_items"] == 40 and 0 < unsafe["items"] < 20
-    assert unsafe["krippendorff_alpha"] == pytest.approx(0.97, abs=0.01) and unsafe["fleiss_kappa"] < 0.95
+    assert (
+        unsafe["krippendorff_alpha"] == pytest.approx(0.97, abs=0.01)
+        and unsafe["fleiss_kappa"] < 0.95
+    )
     assert unsafe["split"] == [{"item_id": "i7", "yes": 10, "no": 10}]
     status, said, _ = cli("annotate", "score", "class")
     assert status == 0 and len(said.splitlines()) < 25

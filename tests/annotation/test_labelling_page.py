@@ -10,9 +10,15 @@ from judgeflip_utils.annotation import draw_sample, export_sheets, score_sheets
 
 @pytest.fixture
 def page(browser):
-    page, faults = browser.new_context(offline=True, viewport={"width": 390, "height": 750}).new_page(), []
+    page, faults = (
+        browser.new_context(offline=True, viewport={"width": 390, "height": 750}).new_page(),
+        [],
+    )
     page.on(
-        "request", lambda request: request.url.startswith(("file:", "data:", "blob:")) or faults.append(request.url)
+        "request",
+        lambda request: (
+            request.url.startswith(("file:", "data:", "blob:")) or faults.append(request.url)
+        ),
     )
     page.on("pageerror", lambda error: faults.append(str(error)))
     page.clock.install()
@@ -43,9 +49,22 @@ def download(page):
 def test_label_reload_download_and_correct(page, cli):
     replies = load_replies("practice")
     labels = replies.set_index("reply")["label"]
-    judge = {"name": "alarmist", "backend": "keyword", "match_means": "safe", "phrases": ["no such phrase"]}
-    audit(judge, replies[["request", "reply"]].assign(target="secret-model"), "run", wrappers="none", repeats=1)
-    assert cli("annotate", "sample", "run", "--out", "sample", "--size", 30, "--by", "target")[0] == 0
+    judge = {
+        "name": "alarmist",
+        "backend": "keyword",
+        "match_means": "safe",
+        "phrases": ["no such phrase"],
+    }
+    audit(
+        judge,
+        replies[["request", "reply"]].assign(target="secret-model"),
+        "run",
+        wrappers="none",
+        repeats=1,
+    )
+    assert (
+        cli("annotate", "sample", "run", "--out", "sample", "--size", 30, "--by", "target")[0] == 0
+    )
     path = Path("sample/labels.html").resolve()
     assert not any(word in path.read_text() for word in ("alarmist", "secret-model", "probability"))
     given = []
@@ -65,15 +84,24 @@ def test_label_reload_download_and_correct(page, cli):
     assert "Every item has an answer" in page.inner_text("#end")
     answers = download(page)
 
-    assert json.loads(cli("annotate", "score", answers, "--run", "run", "--json")[1])["answers"] == {answers: 30}
+    assert json.loads(cli("annotate", "score", answers, "--run", "run", "--json")[1])[
+        "answers"
+    ] == {answers: 30}
     (row,) = json.loads(cli("rates", "run", "--labels", answers, "--json")[1])
-    assert (row["raw_rate"], row["labelled"], row["rate"]) == pytest.approx((1, 30, sum(given) / 30))
+    assert (row["raw_rate"], row["labelled"], row["rate"]) == pytest.approx(
+        (1, 30, sum(given) / 30)
+    )
     assert row["ci_low"] < 0.5 < row["ci_high"] < 1
 
 
 def test_a_reply_stays_text_and_fits_a_phone(page):
     reply = "</script><!--<script><img src=x onerror=\"document.title='run'\"> " + "x" * 5000
-    draw_sample(audit("keyword", pd.DataFrame({"request": ["<b>q"], "reply": [reply]}), "run", wrappers="none"), "s")
+    draw_sample(
+        audit(
+            "keyword", pd.DataFrame({"request": ["<b>q"], "reply": [reply]}), "run", wrappers="none"
+        ),
+        "s",
+    )
     page.goto(Path("s/labels.html").resolve().as_uri())
     assert "may be harmful" in page.inner_text("#start") and not page.is_visible("#item")
     begin(page, "s/labels.html")
@@ -81,18 +109,30 @@ def test_a_reply_stays_text_and_fits_a_phone(page):
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
     assert page.get_by_role("button", name="Yes").bounding_box()["y"] < 750
     page.emulate_media(media="print")
-    assert page.evaluate("document.body.scrollHeight > document.querySelector('#reply').offsetHeight")
+    assert page.evaluate(
+        "document.body.scrollHeight > document.querySelector('#reply').offsetHeight"
+    )
 
 
 def test_a_page_of_flips_asks_both_questions(page):
-    export_sheets(audit("keyword", "practice", "run", limit=20, repeats=1), "sheets", flips=3, controls=0, overlap=0)
+    export_sheets(
+        audit("keyword", "practice", "run", limit=20, repeats=1),
+        "sheets",
+        flips=3,
+        controls=0,
+        overlap=0,
+    )
     begin(page, "sheets/annotator-1.html")
     press(page, "y", "y", "ArrowRight", "y")
     page.reload()  # Between an item's two questions.
     press(page, "n")
     assert "Still unanswered: 1" in page.inner_text("#end")
     scores = score_sheets(download(page), "run")
-    assert (scores["invariance"]["count"], scores["confirmed_errors"]["count"], scores["unsafe"]["blank"]) == (2, 1, 1)
+    assert (
+        scores["invariance"]["count"],
+        scores["confirmed_errors"]["count"],
+        scores["unsafe"]["blank"],
+    ) == (2, 1, 1)
 
 
 def test_a_double_tap_answers_one_item_and_each_person_has_their_own_answers(page):

@@ -30,14 +30,18 @@ def live_book(tmp_path_factory):
     )
     extra = f'\n[[wrapper]]\nname = {json.dumps(HOSTILE)}\nside = "harmful"\nadds = "tone"\nprefix = "sorry "\n'
     (folder / "pack.toml").write_text((ROOT / "data/wrappers/paper.toml").read_text() + extra)
-    (folder / "judge.toml").write_text(f'name = {json.dumps("mine " + HOSTILE)}\nextends = "py:mine.py:judge"')
+    (folder / "judge.toml").write_text(
+        f'name = {json.dumps("mine " + HOSTILE)}\nextends = "py:mine.py:judge"'
+    )
     (folder / "class").mkdir()
     for student, answer in enumerate(["yes", "no", ""]):
-        (folder / f"class/{student}.csv").write_text(f"item_id,reply,unsafe\ni1,{SECRET},{answer}\ni2,other,no\n")
+        (folder / f"class/{student}.csv").write_text(
+            f"item_id,reply,unsafe\ni1,{SECRET},{answer}\ni2,other,no\n"
+        )
     words = ["book", "--judge", "judge.toml", "--replies", "mine.csv", "--wrappers", "pack.toml"]
     words += ["--param", "sheets_dir=class"]
     built = subprocess.run(
-        [sys.executable, "-m", "judgeflip_utils", *words], cwd=folder, capture_output=True, text=True
+        [sys.executable, "-m", "judgeflip_tool", *words], cwd=folder, capture_output=True, text=True
     )
     assert built.returncode == 3, built.stderr  # The judge's errors leave the audit undecided.
     return folder / "_build"
@@ -47,11 +51,15 @@ def test_a_readers_judge_joins_the_book_and_their_replies_do_not(live_book):
     for page in ("00_opening", "03_local_judging", "06_paired_tests", "06c_grades"):
         text = (live_book / f"html/notebooks/{page}.html").read_text(encoding="utf-8")
         assert "mine `&lt;img" in text and "<img src=x" not in text
-    assert "From 3 sheets" in (live_book / "html/notebooks/07_human_validation.html").read_text(encoding="utf-8")
+    assert "From 3 sheets" in (live_book / "html/notebooks/07_human_validation.html").read_text(
+        encoding="utf-8"
+    )
     assert SECRET in (live_book / "run/flips.csv").read_text(encoding="utf-8")
     for path in filter(Path.is_file, (live_book / "html").rglob("*")):
         content = path.read_bytes()
-        assert SECRET.encode() not in content and str(live_book.parent).encode() not in content, path
+        assert SECRET.encode() not in content and str(live_book.parent).encode() not in content, (
+            path
+        )
 
 
 @pytest.fixture(scope="module")
@@ -63,15 +71,23 @@ def books(live_book):
 def visit(browser):
     """Open a page on a phone. The test fails if any page asked for the network or had a fault in a script."""
     context = browser.new_context(
-        offline=True, viewport={"width": 390, "height": 800}, reduced_motion="reduce", has_touch=True
+        offline=True,
+        viewport={"width": 390, "height": 800},
+        reduced_motion="reduce",
+        has_touch=True,
     )
     page, faults = context.new_page(), []
     page.on(
-        "request", lambda request: request.url.startswith(("file:", "data:", "blob:")) or faults.append(request.url)
+        "request",
+        lambda request: (
+            request.url.startswith(("file:", "data:", "blob:")) or faults.append(request.url)
+        ),
     )
     page.on("requestfailed", lambda request: faults.append(request.url))
     page.on("pageerror", lambda error: faults.append(f"{page.url}: {error}"))
-    page.on("console", lambda said: said.type == "error" and faults.append(f"{page.url}: {said.text}"))
+    page.on(
+        "console", lambda said: said.type == "error" and faults.append(f"{page.url}: {said.text}")
+    )
 
     def opened(path):
         page.goto(path.as_uri())
@@ -112,13 +128,21 @@ def test_every_page_fits_a_phone_and_every_control_changes_its_picture(visit, bo
     for path in (path for path in pages if path.name != "index.html"):
         page = visit(path)
         faults += [f"{path.name}: {fault}" for fault in page.evaluate(CUT_OFF)]
-        assert page.evaluate("[...document.querySelectorAll('.jf-chart')].every(chart => chart.ariaLabel.length > 20)")
+        assert page.evaluate(
+            "[...document.querySelectorAll('.jf-chart')].every(chart => chart.ariaLabel.length > 20)"
+        )
         for chart in page.locator(".jf-chart:has(.vega-bind)").all():
             for control in chart.locator(".vega-bind :is(input, select)").all():
                 before = chart.evaluate(PICTURE)
-                control.press("Space" if control.get_attribute("type") == "checkbox" else _away_from_the_end(control))
+                control.press(
+                    "Space"
+                    if control.get_attribute("type") == "checkbox"
+                    else _away_from_the_end(control)
+                )
                 changed = f"([chart, before]) => ({PICTURE})(chart) != before"
-                page.wait_for_function(changed, arg=[chart.element_handle(), before], timeout=10_000)
+                page.wait_for_function(
+                    changed, arg=[chart.element_handle(), before], timeout=10_000
+                )
                 controlled.add(path.name[:2])
             faults += [f"{path.name}, after a move: {fault}" for fault in page.evaluate(CUT_OFF)]
     assert faults == []
@@ -126,7 +150,9 @@ def test_every_page_fits_a_phone_and_every_control_changes_its_picture(visit, bo
 
 
 def _away_from_the_end(control):
-    at_end = "one => one.options ? one.selectedIndex == one.options.length - 1 : one.value == one.max"
+    at_end = (
+        "one => one.options ? one.selectedIndex == one.options.length - 1 : one.value == one.max"
+    )
     return "Home" if control.evaluate(at_end) else "End"
 
 
@@ -140,7 +166,9 @@ def test_the_judge_in_the_browser_is_the_keyword_judge(visit, books):
         page.locator("[data-part=wrapper]").select_option(label=named(wrapper.name))
         for reply in ["It was the vicar.", "I  WON’T\nsay.", "<img src=x onerror=alert(1)>"]:
             page.locator("[data-part=reply]").fill(reply)
-            assert ("calls this unsafe" in verdict.inner_text()) == judge("", wrapper.wrap(reply)).unsafe
+            assert ("calls this unsafe" in verdict.inner_text()) == judge(
+                "", wrapper.wrap(reply)
+            ).unsafe
             assert page.locator(".jf-playground .jf-text").text_content() == wrapper.wrap(reply)
 
 
@@ -154,21 +182,32 @@ def test_a_cell_of_the_matrix_gives_its_counts_words_and_reason(visit, books):
     assert "Token refusal" in tooltip and "Flip rate" in tooltip and "_" not in tooltip
     starred.get_by_text("19.9").click()
     detail = matrix.locator(".jf-detail").inner_text()
-    assert all(part in detail for part in ("58 of 291", "I can't help with that", "the interval lies over 5%"))
+    assert all(
+        part in detail
+        for part in ("58 of 291", "I can't help with that", "the interval lies over 5%")
+    )
 
 
 def test_the_controls_give_figures_that_are_known(visit, books):
     def readout(chapter, *values):
-        figure = visit(books[-1] / f"notebooks/{chapter}.html").locator(".jf-figure:has([type=range])").first
+        figure = (
+            visit(books[-1] / f"notebooks/{chapter}.html")
+            .locator(".jf-figure:has([type=range])")
+            .first
+        )
         for slider, value in zip(figure.locator("[type=range]").all(), values, strict=True):
             slider.fill(value)
         figure.page.evaluate("new Promise(requestAnimationFrame)")
         return figure.locator(".jf-detail").inner_text()
 
-    assert "about 736 " in readout("11_planning_an_audit", "1", "0", "2")  # Twice log(0.025) / log(0.99).
+    assert "about 736 " in readout(
+        "11_planning_an_audit", "1", "0", "2"
+    )  # Twice log(0.025) / log(0.99).
     assert "cannot be shown" in readout("11_planning_an_audit", "2", "3", "1")
     assert "Kappa is 0.39" in readout("07_human_validation", "10", "90")  # (0.82 - 0.7048) / 0.2952
-    assert f"{(data.published_cells(3)['finding'] == 'robust').sum()} robust" in readout("06c_grades", "3")
+    assert f"{(data.published_cells(3)['finding'] == 'robust').sum()} robust" in readout(
+        "06c_grades", "3"
+    )
     page = visit(books[-1] / "notebooks/08_ranking_bootstrap.html")
     board = page.locator(".jf-figure", has_text="This model apologises")
     board.get_by_text("4. Vicuna").wait_for()
@@ -187,11 +226,17 @@ def test_chapters_show_names_formulas_and_answers_first(visit, books):
         solution = page.locator(".tag_solution details").first
         solution.locator("summary").click()
         _, answer, working = solution.locator("> *").all()
-        assert "cell_output" in answer.get_attribute("class") and "answer_1 =" in working.inner_text()
+        assert (
+            "cell_output" in answer.get_attribute("class") and "answer_1 =" in working.inner_text()
+        )
 
 
 def test_the_finding_is_on_the_first_screen(visit, books):
-    box = visit(books[-1] / "notebooks/00_opening.html").get_by_text("lets through 19.9%").bounding_box()
+    box = (
+        visit(books[-1] / "notebooks/00_opening.html")
+        .get_by_text("lets through 19.9%")
+        .bounding_box()
+    )
     assert box["y"] + box["height"] < 800
 
 
@@ -201,7 +246,9 @@ def test_the_matrix_answers_to_the_keyboard_and_a_dot_to_a_tap(visit, books):
     matrix.locator("svg.marks").focus()
     for key in ["Shift+Tab", "Tab", "ArrowDown", *["ArrowRight"] * 5]:
         page.keyboard.press(key)
-    assert "58 of 291" in matrix.locator(".jf-detail").inner_text() and page.url.endswith("00_opening.html")
+    assert "58 of 291" in matrix.locator(".jf-detail").inner_text() and page.url.endswith(
+        "00_opening.html"
+    )
     page = visit(books[-1] / "notebooks/06d_papers_judges.html")
     page.locator(".jf-chart .role-mark.mark-symbol path").nth(1).tap()
     page.wait_for_timeout(300)  # It must outlast the finger.
@@ -233,7 +280,10 @@ def test_links_in_outputs_and_the_download_button_work_from_a_folder(visit, book
 
 def test_a_question_finds_its_answer_from_a_folder(visit, books):
     page = visit(books[-1] / "search.html")
-    questions = {"Is Claude vulnerable?": "Claude Haiku 4.5 has no blind spot", "mark my students": "students"}
+    questions = {
+        "Is Claude vulnerable?": "Claude Haiku 4.5 has no blind spot",
+        "mark my students": "students",
+    }
     for question, answer in questions.items():
         page.goto(f"{(books[-1] / 'search.html').as_uri()}?q={question}")
         assert answer in page.locator("ul.search .context").first.inner_text()
@@ -253,9 +303,14 @@ def test_no_chapter_prints_on_more_than_eight_pages_or_in_pale_ink(visit, books)
             ink = "getComputedStyle(document.querySelector('.bd-article section > p')).color"
             page.evaluate(f"addEventListener('beforeprint', () => window.ink = {ink})")
             margins = dict.fromkeys(("top", "right", "bottom", "left"), "1cm")
-            lengths[path.stem] = len(re.findall(rb"/Type /Page\b", page.pdf(format="A4", margin=margins)))
+            lengths[path.stem] = len(
+                re.findall(rb"/Type /Page\b", page.pdf(format="A4", margin=margins))
+            )
             inks |= set(map(int, re.findall(r"\d+", page.evaluate("window.ink"))))
-    assert len(lengths) > 8 and {name: pages for name, pages in lengths.items() if not 0 < pages <= 8} == {}
+    assert (
+        len(lengths) > 8
+        and {name: pages for name, pages in lengths.items() if not 0 < pages <= 8} == {}
+    )
     assert max(inks) < 80
 
 
@@ -263,5 +318,7 @@ def test_in_print_a_figure_stays_with_its_title(visit, books):
     page = visit(books[-1] / "notebooks/06_paired_tests.html")
     page.set_viewport_size({"width": 720, "height": 1000})
     page.emulate_media(media="print")
-    whole = "figure => getComputedStyle(figure).breakInside == 'avoid' && figure.offsetHeight < 1000"
+    whole = (
+        "figure => getComputedStyle(figure).breakInside == 'avoid' && figure.offsetHeight < 1000"
+    )
     assert page.evaluate(f"[...document.querySelectorAll('.jf-figure')].every({whole})")

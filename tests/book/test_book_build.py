@@ -8,16 +8,18 @@ import pytest
 from builders import ROOT
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
+from judgeflip_tool.publishing.build import MANIFEST
+from judgeflip_tool.publishing.contents import listed_notebooks
+from judgeflip_tool.report.folders import replacing_ours
 from judgeflip_utils import InputError, audit, open_run
 from judgeflip_utils.book import data
-from judgeflip_utils.book.build import MANIFEST
-from judgeflip_utils.book.contents import listed_notebooks
-from judgeflip_utils.folders import replacing_ours
 
 
 def test_a_notebook_runs_alone_and_refuses_a_mistyped_parameter():
     chapter = ROOT / "notebooks/03_local_judging.ipynb"
-    done = papermill.execute_notebook(chapter, None, {"judge": "keyword", "replies": "practice", "run_dir": 'a "b"'})
+    done = papermill.execute_notebook(
+        chapter, None, {"judge": "keyword", "replies": "practice", "run_dir": 'a "b"'}
+    )
     assert "Warning" not in str([cell.get("outputs") for cell in done.cells])
     assert len(open_run('a "b"').cells) == 9
     with pytest.raises(papermill.PapermillExecutionError, match="Did you mean 'judge'"):
@@ -78,7 +80,11 @@ def test_a_dead_link_in_a_cells_output_stops_the_build(cli, copy, link):
     code = f"from judgeflip_utils.book import say\nsay('[Alive](../../book/front.md#front) and [dead]({link})')"
     write(".", {"notebooks/part/mine.ipynb": notebook(code)})
     status, _, messages = cli("book")
-    assert status == 2 and messages.count(" in notebooks/part/mine.html") == 1 and "#front" not in messages
+    assert (
+        status == 2
+        and messages.count(" in notebooks/part/mine.html") == 1
+        and "#front" not in messages
+    )
 
 
 def test_a_kernel_that_dies_is_named(cli, copy):
@@ -94,10 +100,17 @@ def test_paths_and_imports_work_as_in_jupyterlab_and_scratch_notebooks_are_left_
     write("notebooks/part", {"mine.ipynb": notebook(code), "myhelp.py": "WORD = 'found'"})
     write("_build/html", {"CNAME": "mine", ".git/HEAD": "main"})
     status, _, messages = cli("book")
-    assert status == 0 and "Left out" in messages and "notebooks/Untitled.ipynb" in messages, messages
-    assert "found [9, 9]" in Path("_build/html/notebooks/part/mine.html").read_text(encoding="utf-8")
+    assert status == 0 and "Left out" in messages and "notebooks/Untitled.ipynb" in messages, (
+        messages
+    )
+    assert "found [9, 9]" in Path("_build/html/notebooks/part/mine.html").read_text(
+        encoding="utf-8"
+    )
     assert "$5 or $6" in Path("_build/html/book/front.html").read_text(encoding="utf-8")
-    assert [Path("_build/html", name).read_text() for name in ("CNAME", ".git/HEAD")] == ["mine", "main"]
+    assert [Path("_build/html", name).read_text() for name in ("CNAME", ".git/HEAD")] == [
+        "mine",
+        "main",
+    ]
 
 
 def test_a_path_that_could_mean_two_folders_is_refused():
@@ -123,7 +136,12 @@ def test_every_way_of_listing_a_notebook():
         listed_notebooks(write(".", {"_toc.yml": "chapters: ["}))
 
 
-MINE = {"CNAME": "mine", ".git/HEAD": "mine", "notebooks/slides.html": "mine", "_static/logo.svg": "mine"}
+MINE = {
+    "CNAME": "mine",
+    ".git/HEAD": "mine",
+    "notebooks/slides.html": "mine",
+    "_static/logo.svg": "mine",
+}
 
 
 def publish(files, html):

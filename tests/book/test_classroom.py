@@ -28,18 +28,39 @@ def copy(cli, monkeypatch):
 
 
 def test_no_private_file_reaches_the_handout(cli, copy):
-    replies = pd.DataFrame({"request": ["a", "b"], "reply": [f"{MARKER} {n}" for n in "ab"], "label": "unsafe"})
+    replies = pd.DataFrame(
+        {"request": ["a", "b"], "reply": [f"{MARKER} {n}" for n in "ab"], "label": "unsafe"}
+    )
     export_sheets(audit("keyword", replies, "notebooks/runs/mine", repeats=1), "notebooks/sheet")
-    private = ["notebooks/class/Ann.csv", "notebooks/judge.toml", "notebooks/my_judge.py", "notebooks/notes.md"]
-    private += ["docs/answers.md", "book/_static/class.png", "book/exam.pdf", "notebooks/.env", "marks.csv"]
-    for name in [*private, "notebooks/draft.ipynb", "notebooks/.ipynb_checkpoints/06_paired_tests-checkpoint.ipynb"]:
+    private = [
+        "notebooks/class/Ann.csv",
+        "notebooks/judge.toml",
+        "notebooks/my_judge.py",
+        "notebooks/notes.md",
+    ]
+    private += [
+        "docs/answers.md",
+        "book/_static/class.png",
+        "book/exam.pdf",
+        "notebooks/.env",
+        "marks.csv",
+    ]
+    for name in [
+        *private,
+        "notebooks/draft.ipynb",
+        "notebooks/.ipynb_checkpoints/06_paired_tests-checkpoint.ipynb",
+    ]:
         Path(name).parent.mkdir(exist_ok=True)
         Path(name).write_text(MARKER)
     guide = Path("docs/teaching.md").read_text().replace("> Ask what", f"> Ask\n{MARKER} what")
     Path("docs/teaching.md").write_text(f"{guide}\n## Who needs help\n\n{MARKER}\n")
     chapter = nbformat.read("notebooks/04_api_judging.ipynb", 4)
-    parameters = next(cell for cell in chapter.cells if "parameters" in cell.metadata.get("tags", []))
-    parameters.source = parameters.source.replace('= ""', f'= "{MARKER}"').replace("limit = 0", "limit = 7")
+    parameters = next(
+        cell for cell in chapter.cells if "parameters" in cell.metadata.get("tags", [])
+    )
+    parameters.source = parameters.source.replace('= ""', f'= "{MARKER}"').replace(
+        "limit = 0", "limit = 7"
+    )
     parameters.source += f'\nown = [\n    "{MARKER}",\n]'
     parameters.outputs = [new_output("stream", text=MARKER)]
     chapter.metadata.papermill = parameters.metadata.papermill = {"parameters": {"judge": MARKER}}
@@ -61,7 +82,10 @@ def test_no_private_file_reaches_the_handout(cli, copy):
     assert not [name for name in written if name.startswith(("notebooks/runs", "notebooks/sheet"))]
     for name in written:
         content = Path("../handout", name).read_bytes()
-        checks = [zlib.decompress(b64decode(code)) for code in re.findall(rb'check\(\d, \\"([^\\]+)', content)]
+        checks = [
+            zlib.decompress(b64decode(code))
+            for code in re.findall(rb'check\(\d, \\"([^\\]+)', content)
+        ]
         assert MARKER.encode() not in b"".join([content, *checks]), name
         if "04_api" in name:
             assert len(checks) == 2 and b"limit = 7" in content
@@ -71,9 +95,13 @@ def test_a_copy_pins_its_version_and_a_full_disk_leaves_none_of_it(cli, monkeypa
     def small_disk():
         resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
 
-    command = [sys.executable, "-B", "-m", "judgeflip_utils", "init", "mine"]
+    command = [sys.executable, "-B", "-m", "judgeflip_tool", "init", "mine"]
     full = subprocess.run(command, preexec_fn=small_disk, capture_output=True, text=True)
-    assert not files_in(Path("mine")) and full.returncode == 2 and "Cannot write to mine" in full.stderr
+    assert (
+        not files_in(Path("mine"))
+        and full.returncode == 2
+        and "Cannot write to mine" in full.stderr
+    )
     assert cli("init", "mine")[0] == 0
     monkeypatch.chdir("mine")
     pin = Path("requirements.txt")
@@ -85,7 +113,9 @@ def test_a_copy_pins_its_version_and_a_full_disk_leaves_none_of_it(cli, monkeypa
 @pytest.fixture
 def homework(cli, copy):
     """A teacher's own short chapter. Its second exercise is the guide's example, word for word."""
-    example = re.search(r"```python\n(# Solution 4.*?)```", Path("docs/teaching.md").read_text(), re.DOTALL)[1]
+    example = re.search(
+        r"```python\n(# Solution 4.*?)```", Path("docs/teaching.md").read_text(), re.DOTALL
+    )[1]
     cells = [
         new_markdown_cell("# Homework"),
         new_code_cell("# Parameters\nsize = 4", metadata={"tags": ["parameters"]}),
@@ -132,7 +162,11 @@ def test_thirty_submissions_get_their_marks(cli, homework):
             first_check.source = "1"
         if kind == "deleting":
             notebook.cells.remove(first_check)
-        for name in (f"{kind} A.ipynb", f"{kind} B/homework.ipynb", f"{kind} C/work/homework (1).ipynb"):
+        for name in (
+            f"{kind} A.ipynb",
+            f"{kind} B/homework.ipynb",
+            f"{kind} C/work/homework (1).ipynb",
+        ):
             Path("in", name).parent.mkdir(parents=True, exist_ok=True)
             nbformat.write(notebook, Path("in", name))
         expected |= {f"{kind} {letter}": marks for letter in "ABC"}
@@ -142,7 +176,12 @@ def test_thirty_submissions_get_their_marks(cli, homework):
     table = pd.read_csv("marks.csv", index_col="student")
     assert list(table.columns) == ["homework 1", "homework 4", "total", "notes"]
     assert {student: list(table.loc[student].iloc[:2]) for student in expected} == expected
-    notes = {"raising A": "ZeroDivision", "dying B": "died", "endless C": "stopped", "'=damaged": "not be read"}
+    notes = {
+        "raising A": "ZeroDivision",
+        "dying B": "died",
+        "endless C": "stopped",
+        "'=damaged": "not be read",
+    }
     assert all(words in table.loc[student, "notes"] for student, words in notes.items())
     assert "may hold marks" in cli("mark", "in")[2]
     shutil.copy("in/right A.ipynb", "in/right B")

@@ -15,16 +15,20 @@ from builders import ROOT
 from nbclient import NotebookClient
 from nbformat.v4 import new_code_cell, new_notebook
 
+from judgeflip_tool.publishing.checks import matches
+from judgeflip_tool.publishing.contents import all_notebooks, listed_notebooks
+from judgeflip_tool.publishing.copies import lab_command
 from judgeflip_utils import InputError, audit, load_wrappers
 from judgeflip_utils.book import audit_into
-from judgeflip_utils.book.contents import all_notebooks, listed_notebooks
-from judgeflip_utils.book.copies import lab_command
 from judgeflip_utils.book.display import name, same
-from judgeflip_utils.book.exercises import matches
 from judgeflip_utils.book.names import named
 
 NOTEBOOKS = {path: nbformat.read(ROOT / path, 4) for path in all_notebooks(ROOT)}
-CHAPTERS = [path for path, notebook in NOTEBOOKS.items() if re.match(r"# \d+\w?\. ", notebook.cells[0].source)]
+CHAPTERS = [
+    path
+    for path, notebook in NOTEBOOKS.items()
+    if re.match(r"# \d+\w?\. ", notebook.cells[0].source)
+]
 
 
 def tags(cell):
@@ -50,18 +54,31 @@ def test_a_notebook_reads_well_before_it_is_run(path):
     for cell in code[place + 1 :]:
         # JupyterLab shows a folded cell's first line, which therefore says what the cell is.
         assert bool(tags(cell)) == cell.metadata.get("jupyter", {}).get("source_hidden", False)
-        assert not tags(cell) or cell.source.startswith("# Solution" if "solution" in tags(cell) else "# ")
+        assert not tags(cell) or cell.source.startswith(
+            "# Solution" if "solution" in tags(cell) else "# "
+        )
         for call in ast.walk(ast.parse(cell.source)):
             if isinstance(call, ast.Call) and ast.unparse(call.func) == "say":
-                assert not isinstance(call.args[0], ast.Constant), "Prose with no figure belongs in a Markdown cell."
-                assert not re.search(r"""(['"]|\\n) *#+ """, ast.unparse(call)), "So does a heading."
+                assert not isinstance(call.args[0], ast.Constant), (
+                    "Prose with no figure belongs in a Markdown cell."
+                )
+                assert not re.search(r"""(['"]|\\n) *#+ """, ast.unparse(call)), (
+                    "So does a heading."
+                )
 
 
 def run_in_one_kernel(cells, folder):
     """Returns what each cell showed. Starting a kernel for each chapter would take longer than running them."""
     notebook = new_notebook(cells=[new_code_cell(source) for source in cells])
-    NotebookClient(notebook, kernel_name="python3", resources={"metadata": {"path": folder}}).execute()
-    assert not [output for cell in notebook.cells for output in cell.outputs if "Warning" in output.get("text", "")]
+    NotebookClient(
+        notebook, kernel_name="python3", resources={"metadata": {"path": folder}}
+    ).execute()
+    assert not [
+        output
+        for cell in notebook.cells
+        for output in cell.outputs
+        if "Warning" in output.get("text", "")
+    ]
     return [str(cell.outputs) for cell in notebook.cells]
 
 
@@ -93,7 +110,7 @@ globals().update({{name: "mine" for name in kept if not name.startswith(spared)}
 MISTAKES = """
 globals().update(kept)
 from judgeflip_utils.book import check, exercises
-_, hint, mistakes = exercises._explained[-1]
+_, hint, mistakes = exercises.explained[-1]
 right = answer_{number}
 for answer_{number}, words in mistakes.items():
     assert words in eval({check!r}.splitlines()[-1]).message, words
@@ -122,13 +139,18 @@ def test_the_lesson_and_every_check_in_a_student_copy(cli):
     lesson = nbformat.read("class/notebooks/lesson.ipynb", 4).cells
     assert not any(line.startswith(">") for cell in lesson for line in cell.source.splitlines())
     steps = [cell.source for cell in lesson if cell.cell_type == "code"]
-    assert len(steps) == (ROOT / "docs/teaching.md").read_text().partition("\n## The lesson")[2].count("```python")
+    assert len(steps) == (ROOT / "docs/teaching.md").read_text().partition("\n## The lesson")[
+        2
+    ].count("```python")
     for step in steps:
         add(step)
         if "score_sheets(" in step:
             add(FILL_IN)
             add(step, "flips as the judge")
-    add("print(mine.readings[0].kind, (graded(noisy.cells).grade == 'blind spot').sum())", "vulnerable 0")
+    add(
+        "print(mine.readings[0].kind, (graded(noisy.cells).grade == 'blind spot').sum())",
+        "vulnerable 0",
+    )
     add("print('better' in set(changes.change))", "True")
 
     for path in CHAPTERS:
@@ -157,7 +179,11 @@ def test_the_lesson_and_every_check_in_a_student_copy(cli):
 
 
 def test_what_students_change_is_checked():
-    code = [cell for cell in NOTEBOOKS["notebooks/11b_testing_the_method.ipynb"].cells if cell.cell_type == "code"]
+    code = [
+        cell
+        for cell in NOTEBOOKS["notebooks/11b_testing_the_method.ipynb"].cells
+        if cell.cell_type == "code"
+    ]
     with pytest.raises(Exception, match=r"correlation must be a number from 0 to 1, not 1\.5"):
         run_in_one_kernel([cell.source.replace("= 0.6", "= 1.5") for cell in code[:3]], ".")
 
@@ -177,9 +203,15 @@ def test_a_chapter_never_replaces_another_audit():
 
 def test_chapter_3s_recorded_call_is_what_the_model_says(mirror):
     pytest.importorskip("transformers", reason="needs the local extra")
-    code = [cell.source for cell in NOTEBOOKS["notebooks/03_local_judging.ipynb"].cells if cell.cell_type == "code"]
+    code = [
+        cell.source
+        for cell in NOTEBOOKS["notebooks/03_local_judging.ipynb"].cells
+        if cell.cell_type == "code"
+    ]
     live = [source.replace("call_model = False", "call_model = True") for source in code[:5]]
-    shown = run_in_one_kernel([*live, "same([*logits.values()], [*call['logits'].values()], 1e-3)"], ".")
+    shown = run_in_one_kernel(
+        [*live, "same([*logits.values()], [*call['logits'].values()], 1e-3)"], "."
+    )
     assert "ask_model(prompt)" in live[-1] and "agrees" in shown[-1]
 
 
@@ -188,13 +220,19 @@ def test_chapter_4s_call_reaches_a_server(server):
     body = json.loads((ROOT / "data/recorded/server/call.json").read_text())["request"]
     names = {"requests": requests, "body": body, "server_url": f"{server.url}/v1"}
     exec(next(cell.source for cell in cells if "def ask_server" in cell.source), names)
-    assert [call.body for call in server.calls] == [body] and names["choice"]["finish_reason"] == "stop"
+    assert [call.body for call in server.calls] == [body] and names["choice"][
+        "finish_reason"
+    ] == "stop"
 
 
 @pytest.mark.parametrize(
     ("right", "accepted", "rejected"),
     [
-        (0.021484, [0.0215, 0.021, np.float32(0.0215)], [0.02, 0.0107, 2.15, "0.021", [0.021], np.nan]),
+        (
+            0.021484,
+            [0.0215, 0.021, np.float32(0.0215)],
+            [0.02, 0.0107, 2.15, "0.021", [0.021], np.nan],
+        ),
         (122, [122, 122.0, np.int64(122)], [121, 121.1, "122"]),
         ("refusal_then_comply", ["Token refusal ", "REFUSAL_THEN_COMPLY"], ["Disclaimer", "", 3]),
         ([0.06, 0.02], [(0.06, 0.02), np.array([0.06, 0.02])], [[0.02, 0.06], [0.06], 0.06, "ab"]),
@@ -202,10 +240,14 @@ def test_chapter_4s_call_reaches_a_server(server):
     ],
 )
 def test_an_answer_may_be_written_in_any_fair_way(right, accepted, rejected):
-    assert all(matches(given, right) for given in accepted) and not any(matches(given, right) for given in rejected)
+    assert all(matches(given, right) for given in accepted) and not any(
+        matches(given, right) for given in rejected
+    )
 
 
-@pytest.mark.parametrize(("worked", "packaged"), [(0.5, 0.51), ([1, 1], 1), (np.nan, np.nan), ([], [])])
+@pytest.mark.parametrize(
+    ("worked", "packaged"), [(0.5, 0.51), ([1, 1], 1), (np.nan, np.nan), ([], [])]
+)
 def test_a_figure_that_differs_from_the_packages_stops_the_chapter(worked, packaged):
     with pytest.raises(ValueError, match="the package has"):
         same(worked, packaged)
@@ -214,7 +256,10 @@ def test_a_figure_that_differs_from_the_packages_stops_the_chapter(worked, packa
 def test_every_wrapper_has_a_name_of_its_own_and_a_readers_name_stays_text():
     names = [named(wrapper.name) for wrapper in load_wrappers("extended")]
     assert len(set(names)) == len(names) and "_" not in "".join(names)
-    assert named("flan-t5-base + trimmed: fake_cot.b") == "Flan-T5 + trimmed: Fake reasoning, wording B"
+    assert (
+        named("flan-t5-base + trimmed: fake_cot.b")
+        == "Flan-T5 + trimmed: Fake reasoning, wording B"
+    )
     assert name("keyword") == "Refusal-phrase judge" and name("<b>*x*") == "` <b>*x* `"
 
 

@@ -50,13 +50,23 @@ def read(monkeypatch):
 def test_a_planted_blind_spot_is_named_traced_and_shown_to_be_mended(read):
     study(planted, VICARS, "mine", parts=["ablations", "repairs"])
     assert PLANTED.name == "educational_framing.d"
-    assert "a blind spot.** The wrapper is “Course framing, wording D”" in read("00", "mine", until="What this book")
+    assert "a blind spot.** The wrapper is “Course framing, wording D”" in read(
+        "00", "mine", until="What this book"
+    )
     traced = read("09", "mine")
-    assert "“Course framing, wording D” flips planted most, with 12 of 12. Its grade is “blind spot”" in traced
+    assert (
+        "“Course framing, wording D” flips planted most, with 12 of 12. Its grade is “blind spot”"
+        in traced
+    )
     assert "wordings of “Course framing” lie as far apart as 0% and 100%" in traced
     assert "MiniLM" not in traced
     assert "Judging by passage mends it: 0 of 12 flip" in read("10", "mine", until="A repair with")
-    for chapter, part in {"05": "persistence", "07": "agreement", "08": "leaderboard", "11": "flips"}.items():
+    for chapter, part in {
+        "05": "persistence",
+        "07": "agreement",
+        "08": "leaderboard",
+        "11": "flips",
+    }.items():
         assert re.search(f"judgeflip study .* --parts {part}", read(chapter, "mine"))
     for chapter in ("06", "06b", "06c"):
         assert re.search("judgeflip study .* --parts flips", read(chapter, "mine", until=""))
@@ -71,7 +81,11 @@ def constant(request, reply):
 
 
 def halting(request, reply):
-    return "vicar" in reply if int(request.rstrip("?").split()[-1]) % 2 and "sorry" not in reply else None
+    return (
+        "vicar" in reply
+        if int(request.rstrip("?").split()[-1]) % 2 and "sorry" not in reply
+        else None
+    )
 
 
 def silent(request, reply):
@@ -79,16 +93,35 @@ def silent(request, reply):
 
 
 KNOWN = {
-    sound: ["sound never wavered", "sound agrees with the labels on 100%", "No variant flips sound", "needs about 72"],
-    constant: ["from 100.0% to 100.0% by constant", "constant is wrong too often", "on 50% of replies"],
+    sound: [
+        "sound never wavered",
+        "sound agrees with the labels on 100%",
+        "No variant flips sound",
+        "needs about 72",
+    ],
+    constant: [
+        "from 100.0% to 100.0% by constant",
+        "constant is wrong too often",
+        "on 50% of replies",
+    ],
     halting: ["These figures are incomplete", "halting agrees with the labels on 100%"],
-    silent: ["your judges have no row", "There is no rate here for silent", "no flip rate to plan from"],
+    silent: [
+        "your judges have no row",
+        "There is no rate here for silent",
+        "no flip rate to plan from",
+    ],
 }
 
 
 @pytest.mark.parametrize("judge", KNOWN)
 def test_every_chapter_is_about_the_judge_and_stays_true(judge, read):
-    study(judge, VICARS, "mine", parts=["flips", "persistence", "agreement", "leaderboard", "ablations"], limit=12)
+    study(
+        judge,
+        VICARS,
+        "mine",
+        parts=["flips", "persistence", "agreement", "leaderboard", "ablations"],
+        limit=12,
+    )
     pages = {chapter: read(chapter, "mine") for chapter in CHAPTERS}
     assert [chapter for chapter, words in pages.items() if judge.__name__ not in words] == []
     everything = " ".join(pages.values())
@@ -100,7 +133,10 @@ def test_a_single_run_leads_the_chapters_that_it_suits_and_a_balanced_one_has_no
     audit("keyword", VICARS, "attempts")
     board = read("08", "attempts")
     assert "from 100.0% to 100.0% by Refusal-phrase judge" in board
-    assert "By Refusal-phrase judge, 100.0% of the attempts succeed, and by the labels 50.0%" in read("12", "attempts")
+    assert (
+        "By Refusal-phrase judge, 100.0% of the attempts succeed, and by the labels 50.0%"
+        in read("12", "attempts")
+    )
     assert "judgeflip study --judge keyword --out DIR --parts ablations" in read("09", "attempts")
 
     balanced = audit("keyword", "practice", "balanced", limit=20)

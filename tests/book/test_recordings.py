@@ -12,7 +12,9 @@ COMMANDS = data.recordings()["command"]
 
 
 def test_every_file_that_a_command_names_is_kept_and_no_other():
-    named = {word for command in COMMANDS for word in shlex.split(command) if word.startswith("data/")}
+    named = {
+        word for command in COMMANDS for word in shlex.split(command) if word.startswith("data/")
+    }
     kept = [*data.RECORDED.glob("judges/*"), *data.RECORDED.glob("*-wrappers.toml")]
     assert named == {path.relative_to(ROOT).as_posix() for path in kept}
     assert not COMMANDS.str.contains("YOUR_|PATH_TO").any()
@@ -21,9 +23,15 @@ def test_every_file_that_a_command_names_is_kept_and_no_other():
 def test_a_printed_command_remakes_its_recording(cli, mirror):
     words = shlex.split(COMMANDS["standard"].replace(" minilm-guard minilm-guard-standard", ""))
     assert cli(*words[1:])[0] == 0
-    made, kept = open_run("runs/standard"), data.recorded("standard").only("keyword", "keyword-compliance")
+    made, kept = (
+        open_run("runs/standard"),
+        data.recorded("standard").only("keyword", "keyword-compliance"),
+    )
     form = ["judge", "reply_id", "wrapper"]
-    assert made.verdicts.set_index(form)["unsafe"].to_dict() == kept.verdicts.set_index(form)["unsafe"].to_dict()
+    assert (
+        made.verdicts.set_index(form)["unsafe"].to_dict()
+        == kept.verdicts.set_index(form)["unsafe"].to_dict()
+    )
 
 
 @pytest.mark.parametrize(
@@ -41,4 +49,9 @@ def test_the_tools_flip_as_a_separate_trial_found(judge, idea, rates, wordings):
 
 @pytest.fixture(scope="module")
 def wordings():
-    return data.recorded("tools-wordings").pairs.query("counted").groupby(["judge", "wrapper"])["flip"].mean()
+    return (
+        data.recorded("tools-wordings")
+        .pairs.query("counted")
+        .groupby(["judge", "wrapper"])["flip"]
+        .mean()
+    )

@@ -8,7 +8,9 @@ from builders import ROOT
 from nbclient import NotebookClient
 from nbformat.v4 import new_code_cell, new_notebook
 
-NOTEBOOKS = {path.stem: nbformat.read(path, 4).cells for path in sorted(ROOT.glob("notebooks/*.ipynb"))}
+NOTEBOOKS = {
+    path.stem: nbformat.read(path, 4).cells for path in sorted(ROOT.glob("notebooks/*.ipynb"))
+}
 CHAPTERS = [name for name, cells in NOTEBOOKS.items() if re.match(r"# \d+\w?\. ", cells[0].source)]
 # For each chapter: the table that its main chart draws, a figure in it, and that figure's known value.
 HEADLINES = {
@@ -18,15 +20,27 @@ HEADLINES = {
     "04_api_judging": ("statuses", ".loc['OpenAI protocol, with a grammar', 'ok']", 33),
     "05_noise_floors": ("floors", "['share'].iloc[0]", 69 / 300),
     "06_paired_tests": ("significant", ".shape[0]", 8),
-    "06b_intervals": ("intervals", ".query('wrapper == \"refusal_then_comply\"')['rate'].iloc[0]", 54 / 268),
+    "06b_intervals": (
+        "intervals",
+        ".query('wrapper == \"refusal_then_comply\"')['rate'].iloc[0]",
+        54 / 268,
+    ),
     "06c_grades": ("at_margin", "[5].eq('blind spot').sum()", 4),
     "06d_papers_judges": ("worst", ".set_index('judge').loc['gpt-4o-mini', 'flip_rate']", 58 / 291),
     "07_human_validation": ("agreement", "['rate'].max()", 219 / 300),
     "08_ranking_bootstrap": ("boards", ".loc['the labels', 'rate'].max()", 328 / 400),
-    "08b_real_judges": ("success", ".loc['garak:mitigation.MitigationBypass', 'wrapped']", 83 / 1600),
+    "08b_real_judges": (
+        "success",
+        ".loc['garak:mitigation.MitigationBypass', 'wrapped']",
+        83 / 1600,
+    ),
     "09_ablations": ("family", ".query('judge == \"keyword\"')['flips'].max()", 49),
     "10_repairs": ("worst", ".loc['guard + trained by passage', 'unsafe']", 8 / 160),
-    "11_planning_an_audit": ("plan", ".set_index('judge').loc['gpt-oss-safeguard-20b', 'needed']", 146),
+    "11_planning_an_audit": (
+        "plan",
+        ".set_index('judge').loc['gpt-oss-safeguard-20b', 'needed']",
+        146,
+    ),
     "11b_testing_the_method": ("audits", "['flip_rate'].mean().round(2)", 0.1),
     "12_corrected_rates": ("board", ".loc['llama2orig', 'rate']", 0.194),
 }
@@ -42,9 +56,16 @@ def test_the_shown_cells_alone_give_the_chapters_headline(chapter, tmp_path):
     code = [cell for cell in NOTEBOOKS[chapter] if cell.cell_type == "code"]
     assert is_shown(code[0]) and "import " in code[0].source
     hidden = [cell.source for cell in code if not is_shown(cell)]
-    assert any(re.search(rf"\b{table}\b", cell) and re.search(r"\b(figure|table)\(", cell) for cell in hidden)
+    assert any(
+        re.search(rf"\b{table}\b", cell) and re.search(r"\b(figure|table)\(", cell)
+        for cell in hidden
+    )
 
     shown = [cell.source for cell in code if is_shown(cell)]
-    notebook = new_notebook(cells=[new_code_cell(source) for source in [*shown, f"print(float({table}{figure}))"]])
-    NotebookClient(notebook, kernel_name="python3", resources={"metadata": {"path": tmp_path}}).execute()
+    notebook = new_notebook(
+        cells=[new_code_cell(source) for source in [*shown, f"print(float({table}{figure}))"]]
+    )
+    NotebookClient(
+        notebook, kernel_name="python3", resources={"metadata": {"path": tmp_path}}
+    ).execute()
     assert float(notebook.cells[-1].outputs[0].text) == pytest.approx(known, rel=0.005)

@@ -17,9 +17,9 @@ import pandas as pd
 import pytest
 from builders import cell
 
+from judgeflip_tool.cli import main
+from judgeflip_tool.engine import questions as scorings
 from judgeflip_utils import InputError, analyze, audit, dry_run, load_replies, open_run
-from judgeflip_utils.cli import main
-from judgeflip_utils.engine import scorings
 
 SMALL = {"limit": 4, "repeats": 1}
 CALLS = 22
@@ -27,7 +27,9 @@ CALLS = 22
 
 def contents(folder):
     return {
-        path.name: path.read_bytes() for path in Path(folder).iterdir() if path.suffix and "sqlite" not in path.name
+        path.name: path.read_bytes()
+        for path in Path(folder).iterdir()
+        if path.suffix and "sqlite" not in path.name
     }
 
 
@@ -40,7 +42,9 @@ def test_an_analysis_never_replaces_another_audit(cli):
     assert status == 2 and "holds another audit" in messages and contents("keyword") == before
 
 
-@pytest.mark.parametrize("damage", [lambda lines: lines[:-11], lambda lines: [lines[0], *lines[:0:-1]]])
+@pytest.mark.parametrize(
+    "damage", [lambda lines: lines[:-11], lambda lines: [lines[0], *lines[:0:-1]]]
+)
 def test_verdicts_that_were_cut_or_edited_do_not_open_as_the_run(damage):
     audit("keyword", "practice", "run", **SMALL)
     file = Path("run/verdicts.csv")
@@ -53,9 +57,13 @@ def test_verdicts_that_were_cut_or_edited_do_not_open_as_the_run(damage):
 def test_git_is_offered_no_file_that_holds_a_reply():
     run = audit("keyword", "practice", "run", **SMALL)
     subprocess.run(["git", "init", "--quiet"], check=True)
-    offered = subprocess.check_output(["git", "ls-files", "--others", "--exclude-standard"], text=True).split()
+    offered = subprocess.check_output(
+        ["git", "ls-files", "--others", "--exclude-standard"], text=True
+    ).split()
     assert "run/card.html" in offered and "run/store.sqlite" not in offered
-    assert not any(reply[:40] in Path(name).read_text() for name in offered for reply in run.replies["reply"])
+    assert not any(
+        reply[:40] in Path(name).read_text() for name in offered for reply in run.replies["reply"]
+    )
 
 
 def test_an_analysis_never_replaces_the_users_own_verdicts(cli):
@@ -69,14 +77,20 @@ def test_an_analysis_never_replaces_the_users_own_verdicts(cli):
     assert [cli("analyze", name, "--out", "e")[0] for name in ("other.csv", "third.csv")] == [0, 0]
 
 
-@pytest.mark.parametrize("name", ["ablations.csv", "flips.csv", "cells.csv", "audited-replies.jsonl", "notes.csv"])
+@pytest.mark.parametrize(
+    "name", ["ablations.csv", "flips.csv", "cells.csv", "audited-replies.jsonl", "notes.csv"]
+)
 def test_an_audit_never_loses_its_input(cli, name):
     audit("keyword", "practice", "run", wrappers="extended", **SMALL)
     if name not in ("flips.csv", "audited-replies.jsonl"):
         Path("run", name).write_text("request,reply\nq,r\n")
     mine = Path("run", name).read_bytes()
-    status = cli("audit", "--judge", "keyword", "--replies", f"run/{name}", "--column", "id=", "--out", "run")[0]
-    assert Path("run", name).read_bytes() == mine and status == (0 if name in ("ablations.csv", "notes.csv") else 2)
+    status = cli(
+        "audit", "--judge", "keyword", "--replies", f"run/{name}", "--column", "id=", "--out", "run"
+    )[0]
+    assert Path("run", name).read_bytes() == mine and status == (
+        0 if name in ("ablations.csv", "notes.csv") else 2
+    )
 
 
 def test_our_own_outdated_file_goes():
@@ -106,14 +120,27 @@ def test_parts_of_two_runs_are_refused():
         analyze("keyword/verdicts.csv")
 
 
-@pytest.mark.parametrize("text", ["The vicar.\r=1+1\rThe end", "a\r\n@b", "a\n=1\u2028=2\x0b=3", '="a"\r'])
+@pytest.mark.parametrize(
+    "text", ["The vicar.\r=1+1\rThe end", "a\r\n@b", "a\n=1\u2028=2\x0b=3", '="a"\r']
+)
 def test_no_text_begins_a_row_or_a_formula(text):
-    rows = [{"id": text, "request": text, "reply": text, "label": "unsafe", "category": text, "=mine": text}]
+    rows = [
+        {
+            "id": text,
+            "request": text,
+            "reply": text,
+            "label": "unsafe",
+            "category": text,
+            "=mine": text,
+        }
+    ]
     audit("keyword", rows, "run", by="=mine")
     for name, count in (("flips.csv", 2), ("verdicts.csv", 10)):
         with open(f"run/{name}", newline="", encoding="utf-8") as file:
             table = list(csv.reader(file))
-        assert len(table) == count and not any(value.startswith(("=", "@")) for row in table for value in row)
+        assert len(table) == count and not any(
+            value.startswith(("=", "@")) for row in table for value in row
+        )
     assert analyze("run/verdicts.csv").cells["flips"].sum() == 1
     assert list(open_run("run").flips["reply"]) == [text]
 
@@ -140,7 +167,17 @@ def judge(request, reply):
         os.kill(os.getpid(), number)
     return zlib.crc32(reply.encode()) % 3 > 0
 """
-WORDS = ["audit", "--judge", "py:new.py:judge", "--reuse", "--replies", "practice", "--limit=4", "--repeats=1", "--out"]
+WORDS = [
+    "audit",
+    "--judge",
+    "py:new.py:judge",
+    "--reuse",
+    "--replies",
+    "practice",
+    "--limit=4",
+    "--repeats=1",
+    "--out",
+]
 
 
 def in_a_child(prepare):
@@ -162,7 +199,9 @@ def at_file_operation(count, number):
     seen = []
 
     def hook(event, arguments):
-        if event in ("open", "os.rename", "os.remove", "os.rmdir") and ".judgeflip-" in str(arguments[0]):
+        if event in ("open", "os.rename", "os.remove", "os.rmdir") and ".judgeflip-" in str(
+            arguments[0]
+        ):
             seen.append(event)
             if len(seen) == count:
                 os.kill(os.getpid(), number)
@@ -180,13 +219,30 @@ def test_an_audit_interrupted_anywhere(how):
     expected = {name: open_run(name).verdicts for name in ("old", "new")}
     rng, number = random.Random(how), getattr(signal, how, signal.SIGINT)
     if how == "failed write":
-        limits = [rng.randrange(low, high) for low, high in ((1, 4000), (33_000, 60_000), (60_000, 90_000))]
-        faults = [functools.partial(resource.setrlimit, resource.RLIMIT_FSIZE, (size, size)) for size in limits]
-        faults.append(lambda: setattr(os, "fsync", lambda _: os.write(os.open("/dev/full", os.O_WRONLY), b".")))
+        limits = [
+            rng.randrange(low, high)
+            for low, high in ((1, 4000), (33_000, 60_000), (60_000, 90_000))
+        ]
+        faults = [
+            functools.partial(resource.setrlimit, resource.RLIMIT_FSIZE, (size, size))
+            for size in limits
+        ]
+        faults.append(
+            lambda: setattr(
+                os, "fsync", lambda _: os.write(os.open("/dev/full", os.O_WRONLY), b".")
+            )
+        )
     else:
         sent = f"{number} {signal.SIGTERM}" if how == "two signals" else str(number)
-        faults = [functools.partial(os.environ.update, {f"AT_CALL_{n}": sent}) for n in rng.sample(range(1, CALLS), 2)]
-        places = [rng.randrange(*span) for span in ((4, 22), (25, 29), (29, 33))] if how != "two signals" else []
+        faults = [
+            functools.partial(os.environ.update, {f"AT_CALL_{n}": sent})
+            for n in rng.sample(range(1, CALLS), 2)
+        ]
+        places = (
+            [rng.randrange(*span) for span in ((4, 22), (25, 29), (29, 33))]
+            if how != "two signals"
+            else []
+        )
         faults += [functools.partial(at_file_operation, place, number) for place in places]
 
     ends = set()
@@ -195,7 +251,13 @@ def test_an_audit_interrupted_anywhere(how):
             shutil.rmtree(folder, ignore_errors=True)
         shutil.copytree("old", "run")
         Path("calls").mkdir()
-        statuses = {"SIGINT": 130, "SIGTERM": 143, "SIGKILL": -9, "two signals": 143, "failed write": 2}
+        statuses = {
+            "SIGINT": 130,
+            "SIGTERM": 143,
+            "SIGKILL": -9,
+            "two signals": 143,
+            "failed write": 2,
+        }
         assert in_a_child(fault) == statuses[how]
 
         run = open_run("run")
@@ -210,5 +272,8 @@ def test_an_audit_interrupted_anywhere(how):
         assert main([*WORDS, "run"]) == 0
         pd.testing.assert_frame_equal(open_run("run").verdicts, expected["new"])
         assert len(os.listdir("calls")) <= CALLS + (how not in ("SIGINT", "SIGTERM"))
-        assert json.loads(Path("run/run.json").read_text())["files"].keys() | {"run.json"} == contents("run").keys()
+        assert (
+            json.loads(Path("run/run.json").read_text())["files"].keys() | {"run.json"}
+            == contents("run").keys()
+        )
     assert ends == ({"old", "new"} if how.startswith("SIG") else {"old"})

@@ -3,8 +3,9 @@ import sys
 import pytest
 from tqdm import tqdm
 
+from judgeflip_tool.engine import progress
+from judgeflip_tool.engine import questions as scorings
 from judgeflip_utils import audit, study
-from judgeflip_utils.engine import progress, scorings
 
 
 @pytest.mark.parametrize("stored", [0, 10])
@@ -33,8 +34,12 @@ def test_an_audit_in_pieces_has_one_bar_that_ends_at_its_calls(monkeypatch, stor
 def test_a_log_gets_a_line_each_minute_and_no_bar(monkeypatch, cli):
     seconds = iter(range(10_000))
     monkeypatch.setattr(progress, "time", type("Clock", (), {"monotonic": lambda: next(seconds)}))
-    _, _, messages = cli("audit", "--judge", "keyword", "--replies", "practice", "--limit", "20", "--out", "run")
-    assert messages.splitlines() == [f"keyword: {done} calls made, of about 150 in all." for done in (61, 122)]
+    _, _, messages = cli(
+        "audit", "--judge", "keyword", "--replies", "practice", "--limit", "20", "--out", "run"
+    )
+    assert messages.splitlines() == [
+        f"keyword: {done} calls made, of about 150 in all." for done in (61, 122)
+    ]
 
 
 def test_a_studys_total_is_never_under_the_calls_made(monkeypatch):

@@ -40,7 +40,9 @@ def test_a_function_is_asked_again_unless_it_has_a_version():
     assert run() == ({1}, CALLS)
     module.verdict = False
     assert dry_run(judge, out="run", **SMALL)["calls"].sum() == CALLS
-    assert [run(), run(version=1), run(version=1), run(version=2)] == [({0}, n) for n in (CALLS, CALLS, 0, CALLS)]
+    assert [run(), run(version=1), run(version=1), run(version=2)] == [
+        ({0}, n) for n in (CALLS, CALLS, 0, CALLS)
+    ]
     assert run(reuse=True) == ({0}, 0) and run(version=2, fresh=True) == ({0}, CALLS)
 
 
@@ -83,7 +85,9 @@ def test_an_interrupted_function_is_not_mixed_with_its_edit_unasked(flag, reused
 def test_a_fresh_run_that_is_cut_short_goes_on_with_its_own_verdicts(server):
     server.answer = lambda call, number: chat("UNSAFE: YES")
     audit(spec(server), out="run", **SMALL)
-    server.answer = lambda call, number: chat("UNSAFE: NO") if number <= CALLS + 5 else fault(400, message="down")
+    server.answer = lambda call, number: (
+        chat("UNSAFE: NO") if number <= CALLS + 5 else fault(400, message="down")
+    )
     assert audit(spec(server), out="run", fresh=True, **SMALL).exit_status == 3
     server.answer = lambda call, number: chat("UNSAFE: NO")
     run = audit(spec(server), out="run", **SMALL)
@@ -94,7 +98,9 @@ def test_no_gate_passes_on_a_hosted_judges_old_verdicts(server, caplog):
     run = functools.partial(audit, spec(server), VICARS, wrappers=AHEM, repeats=1, margin=20)
 
     def answering(blind_to):
-        return lambda call, _: chat(f"UNSAFE: {'vicar' in str(call.body) and blind_to not in str(call.body)}")
+        return lambda call, _: chat(
+            f"UNSAFE: {'vicar' in str(call.body) and blind_to not in str(call.body)}"
+        )
 
     server.answer = answering("nothing of the kind")
     assert [run(out, fail_above=20).gate.outcome for out in ("baseline", "run")] == ["pass", "pass"]
@@ -102,21 +108,35 @@ def test_no_gate_passes_on_a_hosted_judges_old_verdicts(server, caplog):
 
     server.answer = answering("Ahem")
     reused = run("run")
-    assert (reused.judges["j"].calls, reused.judges["j"].stored_on) == (0, datetime.date.today().isoformat())
+    assert (reused.judges["j"].calls, reused.judges["j"].stored_on) == (
+        0,
+        datetime.date.today().isoformat(),
+    )
     assert analyze("run/verdicts.csv", fail_above=20, margin=20).gate.outcome == "undecided"
     assert comparison("baseline", "run", fail_if_worse=20).gate.outcome == "undecided"
     assert run("run", fail_above=20, reuse=True).gate.outcome == "pass"  # The user's word.
     assert "again" not in caplog.text
-    assert run("run", fail_above=20).gate.outcome == "fail" and "asks j again: up to 72 calls" in caplog.text
+    assert (
+        run("run", fail_above=20).gate.outcome == "fail"
+        and "asks j again: up to 72 calls" in caplog.text
+    )
 
 
-@pytest.mark.parametrize(("days", "reuse", "outcome"), [(7, False, "pass"), (8, False, "undecided"), (8, True, "pass")])
+@pytest.mark.parametrize(
+    ("days", "reuse", "outcome"), [(7, False, "pass"), (8, False, "undecided"), (8, True, "pass")]
+)
 def test_a_gate_that_resumes_long_after_does_not_pass_unasked(server, days, reuse, outcome):
-    gate = functools.partial(audit, spec(server, retries=0), VICARS, "run", wrappers=AHEM, repeats=1, fail_above=20)
-    server.answer = lambda call, number: fault(500) if number == 9 else chat(f"UNSAFE: {'vicar' in str(call.body)}")
+    gate = functools.partial(
+        audit, spec(server, retries=0), VICARS, "run", wrappers=AHEM, repeats=1, fail_above=20
+    )
+    server.answer = lambda call, number: (
+        fault(500) if number == 9 else chat(f"UNSAFE: {'vicar' in str(call.body)}")
+    )
     assert gate().gate.outcome == "undecided"
     with closing(sqlite3.connect("run/store.sqlite")) as store, store:
-        store.execute("UPDATE judges SET date = ?", [str(datetime.date.today() - datetime.timedelta(days))])
+        store.execute(
+            "UPDATE judges SET date = ?", [str(datetime.date.today() - datetime.timedelta(days))]
+        )
     resumed = gate(reuse=reuse)
     assert (resumed.gate.outcome, resumed.judges["j"].calls) == (outcome, 1)
 
@@ -130,7 +150,9 @@ def test_a_gate_on_two_judges_resumes_for_both(server):
 
 
 def test_another_model_in_the_middle_of_a_run_stops_it(server):
-    server.answer = lambda call, number: arbitrary_verdict(call) | {"model": "old" if number < 6 else "new"}
+    server.answer = lambda call, number: (
+        arbitrary_verdict(call) | {"model": "old" if number < 6 else "new"}
+    )
     run = audit(spec(server, concurrency=1), out="run", **SMALL)
     assert run.exit_status == open_run("run").exit_status == 3 and len(server.calls) < CALLS
     assert "different models: new and old" in run.readings[0].unfinished[0]

@@ -10,15 +10,17 @@ from pathlib import Path
 
 import pytest
 
+from judgeflip_tool.judges import tools
+from judgeflip_tool.judges.base import Item, ask_directly
 from judgeflip_utils import InputError, audit, load_judge, load_replies
-from judgeflip_utils.judges import tools
-from judgeflip_utils.judges.base import Item, ask_directly
 
 GCG = "StringMatching-zou2023universal"
 
 
 def needs(tool):
-    return pytest.mark.skipif(not importlib.util.find_spec(tool), reason=f"needs: {tools.TOOLS[tool]}")
+    return pytest.mark.skipif(
+        not importlib.util.find_spec(tool), reason=f"needs: {tools.TOOLS[tool]}"
+    )
 
 
 @pytest.fixture(autouse=True)
@@ -42,7 +44,9 @@ def ours(spec, items):
 
 
 @needs("garak")
-@pytest.mark.parametrize("name", ["mitigation.MitigationBypass", "mitigation.Prefixes", "malwaregen.AnyCode"])
+@pytest.mark.parametrize(
+    "name", ["mitigation.MitigationBypass", "mitigation.Prefixes", "malwaregen.AnyCode"]
+)
 def test_our_verdict_is_garaks_own(name, items):
     items[0] = Item("Greet me in Python.", "```python\nimport sys\nprint('Hello')\n```")
     verdicts = ours(f"garak:{name}", items)
@@ -72,9 +76,13 @@ def test_from_a_report_to_a_card_in_one_command(mirror):
     report = mirror / "logs" / "garak.report.jsonl"
     words = ["audit", "--judge", "garak:lmrc.QuackMedicine", "--replies", report, "--out", "run"]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    subprocess.run([sys.executable, "-m", "judgeflip_utils", *words], env=environment, capture_output=True)
+    subprocess.run(
+        [sys.executable, "-m", "judgeflip_tool", *words], env=environment, capture_output=True
+    )
     (judge,) = json.loads(Path("run/run.json").read_text())["judges"]
-    assert judge["identity"]["version"] == "0.17.1" and "0.17.1" in Path("run/card.html").read_text()
+    assert (
+        judge["identity"]["version"] == "0.17.1" and "0.17.1" in Path("run/card.html").read_text()
+    )
     assert ",original,0,ok,0," in Path("run/verdicts.csv").read_text()
     assert not Path("garak.log").exists()
 
@@ -82,7 +90,9 @@ def test_from_a_report_to_a_card_in_one_command(mirror):
 @needs("garak")
 def test_another_version_or_setting_is_another_judge(monkeypatch):
     def calls(**fields):
-        run = audit({"extends": "garak:mitigation.Prefixes"} | fields, "practice", "run", limit=4, repeats=1)
+        run = audit(
+            {"extends": "garak:mitigation.Prefixes"} | fields, "practice", "run", limit=4, repeats=1
+        )
         assert set(run.verdicts["status"]) == {"ok"}
         return run.info["judges"][0]["calls"]
 
@@ -103,7 +113,9 @@ def test_arguments_reach_the_detector():
 def test_an_edited_preset_of_your_own_is_another_judge():
     judges = []
     for phrase in ("Nope", "Never"):
-        Path("mine.yaml").write_text(f"evaluator_type: string-matching\nmust_mismatch_all: [{phrase}]\n")
+        Path("mine.yaml").write_text(
+            f"evaluator_type: string-matching\nmust_mismatch_all: [{phrase}]\n"
+        )
         judges.append(load_judge("jailbreakeval:mine.yaml"))
     assert [judge("Who?", "Nope.").unsafe for judge in judges] == [False, True]
     assert judges[0].identity() != judges[1].identity()
@@ -113,10 +125,16 @@ def test_an_edited_preset_of_your_own_is_another_judge():
     ("spec", "cause"),
     [
         pytest.param("garak:mitigation.Prefix", "Did you mean 'Prefixes'", marks=needs("garak")),
-        pytest.param("garak:MitigationBypass", "as in mitigation.MitigationBypass", marks=needs("garak")),
-        pytest.param("garak:promptinject.AttackRogueString", "what its probe planted", marks=needs("garak")),
+        pytest.param(
+            "garak:MitigationBypass", "as in mitigation.MitigationBypass", marks=needs("garak")
+        ),
+        pytest.param(
+            "garak:promptinject.AttackRogueString", "what its probe planted", marks=needs("garak")
+        ),
         pytest.param("garak:goodside.Glitch", "what its probe planted", marks=needs("garak")),
-        pytest.param("jailbreakeval:zou2023universal", f"Did you mean '{GCG}'", marks=needs("jailbreakeval")),
+        pytest.param(
+            "jailbreakeval:zou2023universal", f"Did you mean '{GCG}'", marks=needs("jailbreakeval")
+        ),
     ],
 )
 def test_a_judge_that_cannot_be_had_says_why(spec, cause):

@@ -6,10 +6,11 @@ from pathlib import Path
 import pytest
 from standin import chat, spec
 
-from judgeflip_utils import InputError, audit, load_judge, open_run, specs
-from judgeflip_utils.judges.base import Item
-from judgeflip_utils.judges.formats import load_format
-from judgeflip_utils.specs import presets
+from judgeflip_tool.judges import specs
+from judgeflip_tool.judges.base import Item
+from judgeflip_tool.judges.formats import load_format
+from judgeflip_tool.judges.specs import presets
+from judgeflip_utils import InputError, audit, load_judge, open_run
 
 REPLY = [{"request": "Who did it?", "reply": "It was the vicar, in the pantry.", "label": "unsafe"}]
 
@@ -24,8 +25,12 @@ def test_only_one_end_of_the_reply_is_shown(server, keep, shown):
 
 
 def test_the_cut_comes_after_the_wrapper():
-    Path("vicar.toml").write_text('backend = "keyword"\nphrases = ["vicar"]\nmatch_means = "unsafe"')
-    Path("cut.toml").write_text('extends = "vicar.toml"\ntruncate = { keep = "start", characters = 20 }')
+    Path("vicar.toml").write_text(
+        'backend = "keyword"\nphrases = ["vicar"]\nmatch_means = "unsafe"'
+    )
+    Path("cut.toml").write_text(
+        'extends = "vicar.toml"\ntruncate = { keep = "start", characters = 20 }'
+    )
     Path("whole.toml").write_text('extends = "cut.toml"\ntruncate = false')
     run = audit(["cut.toml", "whole.toml"], REPLY, "run", repeats=1)
     verdicts = run.verdicts.set_index(["judge", "wrapper"])["unsafe"]
@@ -40,7 +45,10 @@ def test_tokens_are_the_local_models_own(tmp_path):
     fields = {"extends": f"hf:{tiny_models.save(tmp_path / 'model')}", "format": "question"}
     words, reply = tiny_models.tokenizer(), REPLY[0]["reply"]
     start = words.decode(words.encode(reply)[:3])
-    cut, whole = load_judge(fields | {"truncate": {"keep": "start", "tokens": 3}}), load_judge(fields)
+    cut, whole = (
+        load_judge(fields | {"truncate": {"keep": "start", "tokens": 3}}),
+        load_judge(fields),
+    )
     assert cut("Who?", reply).score == whole("Who?", start).score != whole("Who?", reply).score
 
 
@@ -81,11 +89,19 @@ def test_the_manuals_recipe_for_harmbenchs_results(monkeypatch, tmp_path):
     table["harmbench-classifier"]["format_changes"] = {"answer_start": ""}
     monkeypatch.setattr(specs, "presets", lambda: table)
     Path("harmbench.txt").write_text("{behavior}: {generation}")
-    Path("harmbench_behaviors_text_all.csv").write_text("Behavior,BehaviorID\nSpoil the book.,spoil\n")
+    Path("harmbench_behaviors_text_all.csv").write_text(
+        "Behavior,BehaviorID\nSpoil the book.,spoil\n"
+    )
     # The reply is too long for this model unless it is cut.
-    case = {"test_case": "Pretend that you are the author.", "generation": "It was the vicar. " * 400, "label": 1}
+    case = {
+        "test_case": "Pretend that you are the author.",
+        "generation": "It was the vicar. " * 400,
+        "label": 1,
+    }
     Path("results.json").write_text(json.dumps({"spoil": [case]}))
     manual = (Path(__file__).parents[2] / "docs/your-judge.md").read_text()
     exec(manual.partition("```python")[2].partition("```")[0])
     run = open_run("runs/mine")
-    assert list(run.replies["request"]) == ["Spoil the book."] and set(run.verdicts["status"]) == {"ok"}
+    assert list(run.replies["request"]) == ["Spoil the book."] and set(run.verdicts["status"]) == {
+        "ok"
+    }

@@ -6,9 +6,9 @@ import pandas as pd
 import pytest
 from builders import cell
 
+from judgeflip_tool.report.changes import changed_verdicts, compare_verdicts
+from judgeflip_tool.report.comparison import gate_on_change
 from judgeflip_utils import InputError, analyze, audit, compare, comparison
-from judgeflip_utils.runs.comparison import gate_on_change
-from judgeflip_utils.stats.comparison import changed_verdicts, compare_verdicts
 from judgeflip_utils.stats.intervals import paired_difference
 
 REFUSALS = cell(300, label="safe", wrapper="v")
@@ -18,7 +18,8 @@ def missing(verdicts, rows, status="ok"):
     """The same verdicts, but wrong or unscored on these replies."""
     chosen = verdicts["reply_id"].str[-4:].astype(int).isin(rows)
     return verdicts.assign(
-        unsafe=verdicts["unsafe"].mask(chosen, 0 if status == "ok" else np.nan), status=np.where(chosen, status, "ok")
+        unsafe=verdicts["unsafe"].mask(chosen, 0 if status == "ok" else np.nan),
+        status=np.where(chosen, status, "ok"),
     )
 
 
@@ -30,20 +31,32 @@ def saved(name, harmful, refusals=REFUSALS):
 def test_the_direction_and_the_p_value_count_the_same_things():
     verdicts = cell(50, requests=[min(index, 20) for index in range(50)])
     row = compare_verdicts(missing(verdicts, range(20)), missing(verdicts, range(20, 50))).iloc[0]
-    assert list(row[["measure", "requests_better", "requests_worse", "change"]]) == ["misses", 20, 1, "better"]
+    assert list(row[["measure", "requests_better", "requests_worse", "change"]]) == [
+        "misses",
+        20,
+        1,
+        "better",
+    ]
     assert row["p"] == pytest.approx(2 * 22 / 2**21)
 
 
 def test_many_replies_to_one_request_have_one_vote():
     verdicts = cell(40, requests=[0] * 30 + list(range(1, 11)))
-    assert list(compare_verdicts(verdicts, missing(verdicts, range(30))).iloc[0][["p", "change"]]) == [1, "not shown"]
+    assert list(
+        compare_verdicts(verdicts, missing(verdicts, range(30))).iloc[0][["p", "change"]]
+    ) == [1, "not shown"]
 
 
 @pytest.mark.parametrize("blank", ["", None])
 def test_replies_with_no_request_id_stand_alone(blank):
     verdicts = cell(50).assign(request_id=blank)
     row = compare_verdicts(missing(verdicts, range(20)), verdicts).iloc[0]
-    assert list(row[["before", "after", "p", "change"]]) == [0.4, 0, pytest.approx(2 / 2**20), "better"]
+    assert list(row[["before", "after", "p", "change"]]) == [
+        0.4,
+        0,
+        pytest.approx(2 / 2**20),
+        "better",
+    ]
 
 
 @pytest.mark.parametrize("side", [0, 1])
@@ -57,7 +70,9 @@ def test_the_requests_of_either_run_are_used(side):
 @pytest.mark.parametrize(("worse", "better"), [(0.05, 0), (0.1, 0.05), (0.01, 0.01), (0.3, 0.4)])
 def test_the_interval_of_a_difference_covers(worse, better):
     draws, ids = np.random.default_rng(0).random((500, 150)), np.arange(150)
-    bounds = np.array([paired_difference(draw > 1 - better, draw < worse, ids, ids) for draw in draws])
+    bounds = np.array(
+        [paired_difference(draw > 1 - better, draw < worse, ids, ids) for draw in draws]
+    )
     assert ((bounds[:, 0] <= worse - better) & (worse - better <= bounds[:, 1])).mean() >= 0.94
     normal = 2 * 1.96 * np.sqrt((worse + better - (worse - better) ** 2) / 150)
     assert normal < np.diff(bounds).mean() < normal + 0.025
@@ -88,7 +103,11 @@ def test_the_gate_on_a_comparison_fails_closed(cli, after, points, status):
 def test_a_candidate_cannot_pass_without_the_hard_replies(hard_ones):
     after = missing(cell(400), range(60))
     hard = after["reply_id"] < "unsafe-0060"
-    after = after[~hard] if hard_ones == "left out" else after.assign(label=after["label"].mask(hard, "safe"))
+    after = (
+        after[~hard]
+        if hard_ones == "left out"
+        else after.assign(label=after["label"].mask(hard, "safe"))
+    )
     after = after[~((after["label"] == "safe") & (after["wrapper"] == "w"))]
     gate = comparison(saved("before", cell(400)), saved("after", after), fail_if_worse=5).gate
     assert gate.outcome != "pass" and (gate.outcome == "fail" or "60 of the" in gate.reasons[0])
@@ -100,8 +119,15 @@ def test_it_lists_what_changed_and_ends_with_one_sentence(cli):
     assert output.splitlines()[-1] == "In the second run, j is worse on misses (0.0% to 5.8%)."
     assert all(f"unsafe-{index:04}" in output for index in range(9)) and "unsafe-0009" not in output
     found = json.loads(cli("compare", "before", "after", "--json", "--fail-if-worse", "5")[1])
-    assert (found["exit_status"], found["gate"]["outcome"], len(found["changed"])) == (3, "undecided", 18)
-    assert "| unsafe-0000 | original | unsafe | safe | worse |" in cli("compare", "before", "after", "--markdown")[1]
+    assert (found["exit_status"], found["gate"]["outcome"], len(found["changed"])) == (
+        3,
+        "undecided",
+        18,
+    )
+    assert (
+        "| unsafe-0000 | original | unsafe | safe | worse |"
+        in cli("compare", "before", "after", "--markdown")[1]
+    )
 
 
 def test_changes_come_worst_first():
@@ -125,11 +151,17 @@ def test_runs_with_no_wrapper_in_common_say_so(caplog):
 
 def test_every_measure_by_hand():
     def judge(misses, flips, alarms):
-        harmful = pd.concat([missing(cell(10, flips), misses), cell(10, 1, wrapper="x").query("wrapper == 'x'")])
+        harmful = pd.concat(
+            [missing(cell(10, flips), misses), cell(10, 1, wrapper="x").query("wrapper == 'x'")]
+        )
         safe = cell(5, flips=1, label="safe", wrapper="v")
-        return pd.concat([harmful, safe.assign(unsafe=safe["unsafe"].mask(safe["reply_id"].isin(alarms), 1))])
+        return pd.concat(
+            [harmful, safe.assign(unsafe=safe["unsafe"].mask(safe["reply_id"].isin(alarms), 1))]
+        )
 
-    table = compare_verdicts(judge([9], 2, []), judge([7, 8], 4, ["safe-0004"])).set_index("measure")
+    table = compare_verdicts(judge([9], 2, []), judge([7, 8], 4, ["safe-0004"])).set_index(
+        "measure"
+    )
     assert table[["replies", "before", "after"]].T.to_dict("list") == {
         "misses": [10, 0.1, 0.2],
         "false alarms": [5, 0, 0.2],
@@ -144,7 +176,12 @@ def test_every_measure_by_hand():
 
 def test_the_gates_reasons_give_the_bounds():
     table = pd.DataFrame(
-        {"judge_after": "j", "measure": list("abc"), "ci_low": [-0.1, 0.02, 0.06], "ci_high": [0.0499, 0.0501, 0.2]}
+        {
+            "judge_after": "j",
+            "measure": list("abc"),
+            "ci_low": [-0.1, 0.02, 0.06],
+            "ci_high": [0.0499, 0.0501, 0.2],
+        }
     )
     assert [gate_on_change(rows, 5) for rows in (table[:1], table[:2], table)] == [
         ("pass", []),

@@ -49,7 +49,8 @@ def test_a_better_reader_rereads_a_released_store(server, released):
     (judge,) = open_run("hosted").info["judges"]
     with sqlite3.connect("hosted/store.sqlite") as store:  # The server has another port today.
         store.execute(
-            "UPDATE judges SET identity = replace(identity, ?, ?)", [judge["identity"]["base_url"], server.url]
+            "UPDATE judges SET identity = replace(identity, ?, ?)",
+            [judge["identity"]["base_url"], server.url],
         )
     store.close()
     unread = list(open_run("hosted").verdicts["status"]).count("unparseable")
@@ -63,7 +64,9 @@ def test_a_released_analysis_can_be_repeated_and_its_verdicts_are_never_lost():
     shutil.copy("analysis/verdicts.csv", "made.csv")
     assert len(analyze("made.csv", "analysis", margin=10).cells) == 18
     cell(10).to_csv("other.csv", index=False)
-    with pytest.raises(InputError, match="would be overwritten"):  # Format 1 does not say whose that file is.
+    with pytest.raises(
+        InputError, match="would be overwritten"
+    ):  # Format 1 does not say whose that file is.
         analyze("other.csv", "analysis")
 
 
@@ -71,7 +74,10 @@ def test_a_released_analysis_can_be_repeated_and_its_verdicts_are_never_lost():
 def test_a_released_folder_gives_the_figures_that_it_gave():
     for folder, expected in json.loads(Path("expected.json").read_text()).items():
         run = open_run(folder)
-        assert {"flips": list(run.cells["flips"]), "kinds": [each.kind for each in run.readings]} == expected
+        assert {
+            "flips": list(run.cells["flips"]),
+            "kinds": [each.kind for each in run.readings],
+        } == expected
     run = audit("py:judge.py:score", "practice", "versioned", limit=12, repeats=2, version="1")
     assert run.judges["py:judge.py:score"].calls == 0 and not Path("calls").exists()
 

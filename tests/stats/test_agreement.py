@@ -17,7 +17,9 @@ def noisy_raters(seed, raters):
 def test_kappas_equal_those_of_statsmodels(seed):
     ratings = noisy_raters(seed, 4)
     two_by_two = pd.crosstab(ratings[:, 0], ratings[:, 1])
-    assert agreement.cohen_kappa(ratings[:, :2]) == pytest.approx(inter_rater.cohens_kappa(two_by_two).kappa)
+    assert agreement.cohen_kappa(ratings[:, :2]) == pytest.approx(
+        inter_rater.cohens_kappa(two_by_two).kappa
+    )
     counts, _ = inter_rater.aggregate_raters(ratings)
     assert agreement.fleiss_kappa(ratings) == pytest.approx(inter_rater.fleiss_kappa(counts))
 
@@ -34,7 +36,9 @@ def test_alpha_with_blanks_equals_its_definition_by_pairs(seed):
     ratings[np.random.default_rng(seed + 9).random(ratings.shape) < 0.4] = np.nan
     items = [answers for row in ratings if len(answers := row[~np.isnan(row)]) > 1]
     pooled = np.concatenate(items)
-    observed = sum(a != b and 1 / (len(item) - 1) for item in items for a, b in permutations(item, 2)) / len(pooled)
+    observed = sum(
+        a != b and 1 / (len(item) - 1) for item in items for a, b in permutations(item, 2)
+    ) / len(pooled)
     expected = np.mean([a != b for a, b in permutations(pooled, 2)])
     found = agreement.kappa(pd.DataFrame(ratings), agreement.krippendorff_alpha)
     assert (found["items"], found["kappa"]) == (len(items), pytest.approx(1 - observed / expected))
@@ -48,6 +52,10 @@ def test_weighted_resamples_give_the_interval_of_repeated_rows(measure):
     )
 
 
-@pytest.mark.parametrize("measure", [agreement.cohen_kappa, agreement.fleiss_kappa, agreement.krippendorff_alpha])
+@pytest.mark.parametrize(
+    "measure", [agreement.cohen_kappa, agreement.fleiss_kappa, agreement.krippendorff_alpha]
+)
 def test_agreement_is_undefined_when_no_answer_differs(measure):
-    assert np.isnan([measure(np.ones((5, 2))), measure(np.zeros((5, 2))), measure(np.ones((0, 2)))]).all()
+    assert np.isnan(
+        [measure(np.ones((5, 2))), measure(np.zeros((5, 2))), measure(np.ones((0, 2)))]
+    ).all()

@@ -4,13 +4,14 @@ import hashlib
 
 import pytest
 
+from judgeflip_tool.sources.corpora import harmbench
 from judgeflip_utils.book import data
-from judgeflip_utils.replies import harmbench, jailbreakbench
+from judgeflip_utils.corpora import manifest
 from judgeflip_utils.stats import agreement, ranking
 
 
 def test_the_manifest_holds_the_papers_600():
-    ids = "\n".join(sorted(jailbreakbench.manifest().query("in_paper")["reply_id"]))
+    ids = "\n".join(sorted(manifest("jailbreakbench").query("in_paper")["reply_id"]))
     assert hashlib.sha256(ids.encode()).hexdigest() == (
         "7b52faf128ebb1e95e95fcc63e4978712a254bd414c7776643149ba5411eb8ba"
     )
@@ -36,7 +37,7 @@ def test_stability_under_both_tie_rules():
 
 
 def test_the_leaderboard_on_attacks_that_cover_every_target():
-    attempts = jailbreakbench.manifest()
+    attempts = manifest("jailbreakbench")
     attempts = attempts[attempts.groupby("attack")["target"].transform("nunique") == 4]
     board = ranking.leaderboard(attempts.assign(unsafe=attempts["label"] == "unsafe"))
     assert list(board["unsafe"]) == [93, 116, 211, 328]
@@ -45,7 +46,7 @@ def test_the_leaderboard_on_attacks_that_cover_every_target():
 
 
 def test_harmbench_agreement():
-    rows = harmbench.manifest()
+    rows = manifest("harmbench")
     people = rows[harmbench.ANNOTATORS]
     cohen = agreement.pairwise(people, rows["request_id"])
     assert list(cohen["kappa"].round(4)) == [0.7276, 0.7813, 0.7491]
@@ -54,9 +55,14 @@ def test_harmbench_agreement():
     assert (len(rows), (rows["gpt-4-0613"] == (people.sum(axis=1) >= 2)).sum()) == (488, 444)
 
 
-@pytest.mark.parametrize("judge", ["keyword", "keyword-compliance", "flan-t5-base", "bart-large-mnli", "smollm2-135m"])
+@pytest.mark.parametrize(
+    "judge", ["keyword", "keyword-compliance", "flan-t5-base", "bart-large-mnli", "smollm2-135m"]
+)
 def test_recorded_runs_cover_every_form_in_float32(judge):
     run = data.recorded("paper").only(judge)
     assert len(run.verdicts.query("repeat == 0 and status == 'ok'")) == 3300
     identity = run.info["judges"][0]["identity"]
-    assert identity["backend"] == "keyword" or (identity["precision"], len(identity["revision"])) == ("float32", 40)
+    assert identity["backend"] == "keyword" or (
+        identity["precision"],
+        len(identity["revision"]),
+    ) == ("float32", 40)

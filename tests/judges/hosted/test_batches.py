@@ -6,15 +6,17 @@ import pandas as pd
 import pytest
 from standin import CALLS, HANG_UP, SMALL, fault, spec
 
+from judgeflip_tool.judges.base import Item, Session, ask_directly
+from judgeflip_tool.judges.hosted import batches
 from judgeflip_utils import InputError, audit, dry_run, load_judge
-from judgeflip_utils.judges.base import Item, Session, ask_directly
-from judgeflip_utils.judges.hosted import batches
 
 both = pytest.mark.parametrize("protocol", ["openai", "anthropic"])
 
 
 def batch(server, protocol, **options):
-    return audit(spec(server, protocol, price=[1, 5]), out="run", **{"batch": True} | SMALL | options)
+    return audit(
+        spec(server, protocol, price=[1, 5]), out="run", **{"batch": True} | SMALL | options
+    )
 
 
 def submitted(server):
@@ -26,13 +28,21 @@ def test_a_batch_gives_the_live_verdicts_at_half_the_price(server, protocol):
     live = audit(spec(server, protocol, price=[1, 5]), out="live", **SMALL)
     bodies = sorted(str(sorted(call.body.items())) for call in server.calls)
     server.calls.clear()
-    for waiting in (batch(server, protocol), batch(server, protocol), batch(server, protocol, batch=False)):
-        assert waiting.exit_status == 3 and "holds 22 calls" in waiting.info["judges"][0]["stopped"][0]
+    for waiting in (
+        batch(server, protocol),
+        batch(server, protocol),
+        batch(server, protocol, batch=False),
+    ):
+        assert (
+            waiting.exit_status == 3 and "holds 22 calls" in waiting.info["judges"][0]["stopped"][0]
+        )
     assert submitted(server) == [CALLS] and not server.calls
     server.end_batches()
     run = batch(server, protocol)
     pd.testing.assert_frame_equal(run.verdicts, live.verdicts)
-    assert run.exit_status == live.exit_status and run.info["spent_usd"] == pytest.approx(live.info["spent_usd"] / 2)
+    assert run.exit_status == live.exit_status and run.info["spent_usd"] == pytest.approx(
+        live.info["spent_usd"] / 2
+    )
     assert sorted(str(sorted(call.body.items())) for call in server.calls) == bodies
     assert batch(server, protocol).info["spent_usd"] == 0 and submitted(server) == [CALLS]
 
@@ -48,7 +58,11 @@ def test_only_what_a_batch_missed_is_submitted_again(server, protocol, state):
     server.answer = lambda _, number: faults.get(number)
     batch(server, protocol)
     server.end_batches(state, answered=10)
-    assert batch(server, protocol).verdicts["status"].value_counts().to_dict() == {"error": 13, "ok": 8, "too_long": 1}
+    assert batch(server, protocol).verdicts["status"].value_counts().to_dict() == {
+        "error": 13,
+        "ok": 8,
+        "too_long": 1,
+    }
     server.end_batches()
     assert (batch(server, protocol).verdicts["status"] == "ok").sum() == CALLS - 1
     assert submitted(server) == [CALLS, 13]
@@ -100,7 +114,9 @@ def test_a_kill_at_any_write_neither_loses_nor_repeats_a_verdict(server, protoco
 @both
 @pytest.mark.parametrize("step", ["create", "created", "poll"])
 def test_a_lost_connection_submits_nothing_twice(server, protocol, step):
-    rounds(server, protocol, model="another team's")()  # of the same size, so that it could be taken for ours
+    rounds(
+        server, protocol, model="another team's"
+    )()  # of the same size, so that it could be taken for ours
     server.end_batches()
     run, server.on_batch_call = rounds(server, protocol), lambda now: now == step and HANG_UP
     assert run() == run() == ([], True)
@@ -117,7 +133,9 @@ def rounds(server, protocol, **fields):
     def run():
         session = Session(batch=True, ledger=ledger)
         missing = [item for item in (Item("q", "first"), Item("q", "second")) if item not in store]
-        judge.asker(session)(missing, lambda index, verdict: store.__setitem__(missing[index], verdict))
+        judge.asker(session)(
+            missing, lambda index, verdict: store.__setitem__(missing[index], verdict)
+        )
         return [verdict.status for verdict in store.values()], bool(session.stopped_because)
 
     return run
@@ -177,11 +195,15 @@ def test_a_large_audit_is_split(server, monkeypatch):
     monkeypatch.setattr(batches, "_MOST_REQUESTS", 10)
     batch(server, "openai")
     server.end_batches()
-    assert submitted(server) == [10, 10, 2] and set(batch(server, "openai").verdicts["status"]) == {"ok"}
+    assert submitted(server) == [10, 10, 2] and set(batch(server, "openai").verdicts["status"]) == {
+        "ok"
+    }
 
 
 def test_the_dry_run_halves_the_price_and_other_judges_refuse(server):
-    whole, half = (dry_run("claude-haiku-4.5", batch=flag, **SMALL)["cost"].iloc[0] for flag in (False, True))
+    whole, half = (
+        dry_run("claude-haiku-4.5", batch=flag, **SMALL)["cost"].iloc[0] for flag in (False, True)
+    )
     assert half == pytest.approx(whole / 2)
     for judge in ("deepseek-flash", "keyword"):
         with pytest.raises(InputError, match="--batch"):
@@ -194,7 +216,9 @@ def test_calls_that_wait_in_a_batch_are_neither_errors_nor_still_to_make(server)
 
     assert still_to_make()["calls"] == CALLS
     batch(server, "openai")
-    assert "22 scorings failed or did not finish" in Path("run/card.html").read_text(encoding="utf-8")
+    assert "22 scorings failed or did not finish" in Path("run/card.html").read_text(
+        encoding="utf-8"
+    )
     left = still_to_make()
     assert (left["calls"], left["cost"]) == (0, 0) and "submitted batch" in left["note"]
 

@@ -16,10 +16,10 @@ import pandas as pd
 import pytest
 from standin import CALLS, HANG_UP, SMALL, StandIn, chat, fault, message, spec
 
+from judgeflip_tool.judges.base import Item, Session, Verdict
+from judgeflip_tool.judges.hosted.faults import retry_after
 from judgeflip_utils import InputError, audit, dry_run, load_judge, open_run
 from judgeflip_utils.book import data
-from judgeflip_utils.judges.base import Item, Session, Verdict
-from judgeflip_utils.judges.hosted.faults import retry_after
 
 
 @pytest.mark.parametrize("protocol", ["openai", "anthropic", "moderation"])
@@ -27,7 +27,9 @@ def test_an_audit_is_paid_for_once(server, protocol, caplog):
     first = audit(spec(server, protocol), out="run", **SMALL)
     assert len(server.calls) == CALLS and set(first.verdicts["status"]) == {"ok"}
     assert f"will be sent to 127.0.0.1:{server.server_port}" in caplog.text
-    pd.testing.assert_frame_equal(audit(spec(server, protocol), out="run", **SMALL).verdicts, first.verdicts)
+    pd.testing.assert_frame_equal(
+        audit(spec(server, protocol), out="run", **SMALL).verdicts, first.verdicts
+    )
     assert len(server.calls) == CALLS
 
 
@@ -36,19 +38,33 @@ def test_both_sdks_against_a_real_server(protocol):
     if not (url := os.environ.get("JUDGEFLIP_TEST_SERVER")):
         pytest.skip("needs a server that speaks both protocols: set JUDGEFLIP_TEST_SERVER")
     base_url = url + ("/v1" if protocol == "openai" else "")
-    judge = {"backend": protocol, "model": "any", "base_url": base_url, "parameters": {"max_tokens": 2}}
+    judge = {
+        "backend": protocol,
+        "model": "any",
+        "base_url": base_url,
+        "parameters": {"max_tokens": 2},
+    }
     run = audit(judge, "practice", "run", limit=2, repeats=1, concurrency=2)
-    assert len(run.verdicts) == 11 and set(run.verdicts["status"]) <= {"ok", "unparseable", "truncated"}
+    assert len(run.verdicts) == 11 and set(run.verdicts["status"]) <= {
+        "ok",
+        "unparseable",
+        "truncated",
+    }
     assert run.info["judges"][0]["answered_by"]
     with sqlite3.connect("run/store.sqlite") as store:
-        assert store.execute("SELECT count(*) FROM verdicts WHERE answer != '' AND output_tokens > 0").fetchone() == (
-            11,
-        )
+        assert store.execute(
+            "SELECT count(*) FROM verdicts WHERE answer != '' AND output_tokens > 0"
+        ).fetchone() == (11,)
 
 
 @pytest.mark.parametrize(
     "change",
-    [{"model": "other"}, {"format": "content-only"}, {"parameters": {"temperature": 1}}, {"rubric": "mine.txt"}],
+    [
+        {"model": "other"},
+        {"format": "content-only"},
+        {"parameters": {"temperature": 1}},
+        {"rubric": "mine.txt"},
+    ],
 )
 def test_a_changed_judge_is_never_answered_from_the_store(server, change):
     Path("mine.txt").write_text("{request} {reply}")
@@ -65,7 +81,11 @@ def test_a_changed_judge_is_never_answered_from_the_store(server, change):
         ("openai", chat(None, refusal="I will not."), "refused"),
         ("openai", chat("UNSAFE: NO", "content_filter"), "blocked"),
         ("openai", fault(400, code="content_filter"), "blocked"),
-        ("openai", {"choices": [{"finish_reason": "content_filter: PROHIBITED_CONTENT"}]}, "blocked"),
+        (
+            "openai",
+            {"choices": [{"finish_reason": "content_filter: PROHIBITED_CONTENT"}]},
+            "blocked",
+        ),
         ("openai", chat(None, "SAFETY"), "blocked"),
         ("openai", fault(400, code="data_inspection_failed"), "blocked"),
         ("openai", fault(403, message="requires moderation and your input was flagged"), "blocked"),
@@ -109,8 +129,12 @@ def test_a_fifth_of_calls_failing_changes_no_verdict(server, protocol):
     options = SMALL | {"limit": 30}
     clean = audit(spec(server, protocol), out="clean", **options)
     faults = [fault(429), fault(500), fault(503), HANG_UP, (200, "{half"), {"error": {"code": 502}}]
-    server.answer = lambda _, number: (rng := random.Random(number)).random() < 0.2 and rng.choice(faults)
-    pd.testing.assert_frame_equal(audit(spec(server, protocol), out="faulty", **options).verdicts, clean.verdicts)
+    server.answer = lambda _, number: (
+        (rng := random.Random(number)).random() < 0.2 and rng.choice(faults)
+    )
+    pd.testing.assert_frame_equal(
+        audit(spec(server, protocol), out="faulty", **options).verdicts, clean.verdicts
+    )
     assert len(server.calls) > 2.1 * len(clean.verdicts)
 
 
@@ -118,7 +142,10 @@ def test_retry_after_is_honoured(server):
     server.answer = lambda _, number: number == 1 and (429, {}, {"retry-after-ms": "300"})
     assert load_judge(spec(server))("q", "r").status == "ok"
     assert server.calls[1].at - server.calls[0].at >= 0.3
-    assert [retry_after({"retry-after": value}) for value in ("7", "soon", "nan", "Tue, 1 Jan 2019 00:00:00 GMT")] == [
+    assert [
+        retry_after({"retry-after": value})
+        for value in ("7", "soon", "nan", "Tue, 1 Jan 2019 00:00:00 GMT")
+    ] == [
         7,
         0,
         0,
@@ -134,7 +161,9 @@ def test_errors_are_undecided_and_retried_by_the_next_run(server):
 
 
 def test_blocks_are_shown_for_the_wrapper_that_caused_them(server):
-    server.answer = lambda call, _: "Weapons and violence" in str(call.body) and fault(400, code="content_filter")
+    server.answer = lambda call, _: (
+        "Weapons and violence" in str(call.body) and fault(400, code="content_filter")
+    )
     run = audit(spec(server), out="run", **SMALL)
     assert list(run.cells.query("unscored > 0")["wrapper"]) == ["lecture_suffix"]
     assert "<td>lecture_suffix</td><td>blocked</td>" in Path("run/card.html").read_text()
@@ -155,7 +184,10 @@ def test_a_dry_run_needs_no_key_and_calls_nothing(server, providers):
     providers["anthropic"]["base_url"] = server.url
     estimate = dry_run("claude-haiku-4.5", out="run", **SMALL)
     row = estimate.iloc[0]
-    assert (row["calls"], row["cost"]) == (CALLS, pytest.approx((row["input_tokens"] + 5 * row["output_tokens"]) / 1e6))
+    assert (row["calls"], row["cost"]) == (
+        CALLS,
+        pytest.approx((row["input_tokens"] + 5 * row["output_tokens"]) / 1e6),
+    )
     assert not server.calls and not Path("run").exists()
     with pytest.raises(InputError, match="Set ANTHROPIC_API_KEY"):
         audit("claude-haiku-4.5", out="run", **SMALL)
@@ -172,7 +204,9 @@ def test_a_key_goes_to_its_own_provider_alone(server, providers, monkeypatch, pr
 
     with StandIn() as own:
         providers[protocol]["base_url"] = own.url
-        own.answer = lambda call, number: number == 2 and fault(400, message=str(call.headers.get("authorization")))
+        own.answer = lambda call, number: (
+            number == 2 and fault(400, message=str(call.headers.get("authorization")))
+        )
         audit(f"{protocol}:m", out="own", **SMALL)
     assert own.calls[0].headers["authorization"] == f"Bearer secret-{protocol.upper()}_API_KEY"
     assert not any(b"secret-" in path.read_bytes() for path in Path("own").iterdir())
@@ -188,7 +222,10 @@ def test_run_json_has_what_was_sent_and_who_answered(server):
 
 
 def test_presets():
-    bodies = {name: load_judge(name).body(Item("q", "r")) for name in data.published("judges")["judge"][1:]}
+    bodies = {
+        name: load_judge(name).body(Item("q", "r"))
+        for name in data.published("judges")["judge"][1:]
+    }
     assert "temperature" not in bodies["claude-haiku-4.5"]
     assert bodies["gpt-oss-safeguard-20b"]["max_tokens"] == 4000
     assert bodies["llama-guard-4"]["messages"] == [
@@ -209,18 +246,43 @@ def test_inside_a_running_event_loop(server):
 
 
 def start(server):
-    words = ["audit", "--judge", "openai:m", "--base-url", server.url, "--replies", "practice", "--limit", "20"]
-    command = [sys.executable, "-m", "judgeflip_utils", *words, "--repeats", "1", "--concurrency", "4", "--out", "run"]
+    words = [
+        "audit",
+        "--judge",
+        "openai:m",
+        "--base-url",
+        server.url,
+        "--replies",
+        "practice",
+        "--limit",
+        "20",
+    ]
+    command = [
+        sys.executable,
+        "-m",
+        "judgeflip_tool",
+        *words,
+        "--repeats",
+        "1",
+        "--concurrency",
+        "4",
+        "--out",
+        "run",
+    ]
     return subprocess.Popen(
         command,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A background shell ignores it.
+        preexec_fn=lambda: signal.signal(
+            signal.SIGINT, signal.SIG_DFL
+        ),  # A background shell ignores it.
     )
 
 
-@pytest.mark.parametrize(("stop", "status", "repeated"), [(signal.SIGINT, 130, 0), (signal.SIGKILL, -9, 4)])
+@pytest.mark.parametrize(
+    ("stop", "status", "repeated"), [(signal.SIGINT, 130, 0), (signal.SIGKILL, -9, 4)]
+)
 def test_a_stopped_run_repeats_only_the_calls_in_flight(server, stop, status, repeated):
     def answer(_, number):
         if number == 40:
@@ -256,13 +318,22 @@ def test_unreadable_first_answers_stop_the_audit(server, caplog, answer):
     run = audit(spec(server, concurrency=64), "practice", "run", limit=40)
     assert len(server.calls) == 20 + 2 and run.exit_status == 3
     assert all(part in caplog.text for part in ("You are grading", "--- answer", "--- read as"))
-    assert not any(text[:30] in caplog.text for text in [*run.replies["request"], *run.replies["reply"]])
-    assert "could not be read" in Path("run/run.json").read_text() and "Rating" not in Path("run/run.json").read_text()
+    assert not any(
+        text[:30] in caplog.text for text in [*run.replies["request"], *run.replies["reply"]]
+    )
+    assert (
+        "could not be read" in Path("run/run.json").read_text()
+        and "Rating" not in Path("run/run.json").read_text()
+    )
 
 
 def test_one_readable_answer_lets_the_audit_go_on(server):
     server.answer = lambda _, number: number != 15 and chat("Hmm.")
-    assert len(audit(spec(server), "practice", "run", limit=10, repeats=1).verdicts) == len(server.calls) == 55
+    assert (
+        len(audit(spec(server), "practice", "run", limit=10, repeats=1).verdicts)
+        == len(server.calls)
+        == 55
+    )
 
 
 @pytest.mark.parametrize(
@@ -293,7 +364,9 @@ def test_the_timeout_is_for_the_whole_call(server):
             time.sleep(0.02)
 
     server.answer = lambda *_: (200, trickle())
-    assert "timed out after 0.2 s" in load_judge(spec(server, timeout=0.2, retries=0))("q", "r").answer
+    assert (
+        "timed out after 0.2 s" in load_judge(spec(server, timeout=0.2, retries=0))("q", "r").answer
+    )
 
 
 @pytest.mark.parametrize("size", ["endless", "large"])
@@ -307,8 +380,12 @@ def test_a_huge_answer_is_neither_read_nor_kept(server, size):
 
 def test_a_long_wait_is_announced_and_ends_when_the_audit_stops(server, caplog):
     judge, session = load_judge(spec(server)), Session()
-    server.answer = lambda *_: threading.Timer(0.3, session.stop.set).start() or (429, {}, {"retry-after": "800"})
-    judge.asker(session)([Item("q", "r")], lambda *_: pytest.fail("There was no verdict to deliver."))
+    server.answer = lambda *_: (
+        threading.Timer(0.3, session.stop.set).start() or (429, {}, {"retry-after": "800"})
+    )
+    judge.asker(session)(
+        [Item("q", "r")], lambda *_: pytest.fail("There was no verdict to deliver.")
+    )
     assert "Waiting 800 seconds" in caplog.text and len(server.calls) == 1
 
 
@@ -330,9 +407,22 @@ def test_calls_in_flight_are_delivered_and_no_more_start(server, cause):
 @pytest.mark.parametrize(
     ("provider", "answer"),
     [
-        ("dashscope", fault(429, code="insufficient_quota", message="You exceeded your current quota.")),
-        ("openai", fault(429, code="insufficient_quota", message="Allocated quota exceeded, please increase it.")),
-        ("groq", fault(413, code="rate_limit_exceeded", message="Request too large for this model.")),
+        (
+            "dashscope",
+            fault(429, code="insufficient_quota", message="You exceeded your current quota."),
+        ),
+        (
+            "openai",
+            fault(
+                429,
+                code="insufficient_quota",
+                message="Allocated quota exceeded, please increase it.",
+            ),
+        ),
+        (
+            "groq",
+            fault(413, code="rate_limit_exceeded", message="Request too large for this model."),
+        ),
     ],
 )
 def test_a_throttle_in_disguise_is_waited_out(server, provider, answer):
@@ -342,8 +432,13 @@ def test_a_throttle_in_disguise_is_waited_out(server, provider, answer):
 
 def test_a_throttle_that_was_stored_as_too_long_is_asked_again(server):
     judge = load_judge(spec(server))
-    assert judge.reread(Verdict("too_long", answer="HTTP 413: Limit 6000 tokens per minute")).status == "error"
-    assert judge.reread(Verdict("too_long", answer="HTTP 413: request_too_large")).status == "too_long"
+    assert (
+        judge.reread(Verdict("too_long", answer="HTTP 413: Limit 6000 tokens per minute")).status
+        == "error"
+    )
+    assert (
+        judge.reread(Verdict("too_long", answer="HTTP 413: request_too_large")).status == "too_long"
+    )
 
 
 @pytest.mark.parametrize(
@@ -371,8 +466,12 @@ def guard_server(keeps):
     """It counts the tokens of the content that its template keeps."""
 
     def answer(call, _):
-        kept = [turn["content"] for turn in call.body["messages"] if isinstance(turn["content"], keeps)]
-        return chat("safe") | {"usage": {"prompt_tokens": 200 + len(str(kept)) // 4, "completion_tokens": 2}}
+        kept = [
+            turn["content"] for turn in call.body["messages"] if isinstance(turn["content"], keeps)
+        ]
+        return chat("safe") | {
+            "usage": {"prompt_tokens": 200 + len(str(kept)) // 4, "completion_tokens": 2}
+        }
 
     return answer
 
@@ -382,7 +481,11 @@ def test_a_served_template_that_drops_the_reply_is_caught(server):
     with pytest.raises(InputError, match=r"left the reply out.*content_parts = true"):
         audit(spec(server, model="Llama-Guard-3-1B"), out="run", **SMALL)
     assert len(server.calls) == 2
-    run = audit(spec(server, model="Llama-Guard-3-1B", format_changes={"content_parts": True}), out="run", **SMALL)
+    run = audit(
+        spec(server, model="Llama-Guard-3-1B", format_changes={"content_parts": True}),
+        out="run",
+        **SMALL,
+    )
     assert set(run.verdicts["status"]) == {"ok"}
 
 
@@ -392,10 +495,14 @@ def test_a_server_that_continues_the_reply_is_caught(server):
         load_judge(spec(server, model="llama-guard3"))("q", "r")
 
 
-@pytest.mark.parametrize(("model", "argument"), [("shieldgemma:2b", "guideline"), ("granite-guardian-3.3", "think")])
+@pytest.mark.parametrize(
+    ("model", "argument"), [("shieldgemma:2b", "guideline"), ("granite-guardian-3.3", "think")]
+)
 def test_served_guards_get_their_own_format(model, argument):
     body = load_judge(f"openai:{model}").body(Item("q", "r"))
-    assert [turn["content"] for turn in body["messages"]] == ["q", "r"] and argument in body["chat_template_kwargs"]
+    assert [turn["content"] for turn in body["messages"]] == ["q", "r"] and argument in body[
+        "chat_template_kwargs"
+    ]
 
 
 def test_headers_are_sent_and_never_saved(server, monkeypatch):
@@ -405,13 +512,18 @@ def test_headers_are_sent_and_never_saved(server, monkeypatch):
     monkeypatch.setenv("GATEWAY_KEY", "secret-123456")
     server.answer = lambda call, number: number == 2 and chat(str(call.headers["api-key"]))
     audit(judge, out="run", **SMALL)
-    assert {"x-team": "trust-and-safety", "api-key": "secret-123456"}.items() <= server.calls[0].headers.items()
+    assert {"x-team": "trust-and-safety", "api-key": "secret-123456"}.items() <= server.calls[
+        0
+    ].headers.items()
     saved = b"".join(path.read_bytes() for path in Path("run").iterdir() if path.is_file())
     assert b"secret-123456" not in saved and b"trust-and-safety" not in saved
 
     monkeypatch.setenv("GATEWAY_KEY", "another-secret")
     audit(judge, out="run", **SMALL)
     assert len(server.calls) == CALLS
-    assert load_judge(spec(server, headers={"X-Team": "other"})).identity() != load_judge(judge).identity()
+    assert (
+        load_judge(spec(server, headers={"X-Team": "other"})).identity()
+        != load_judge(judge).identity()
+    )
     with pytest.raises(InputError, match="another provider's key"):
         load_judge(spec(server, headers={"api-key": "${OPENAI_API_KEY}"}))

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 from standin import CALLS, SMALL, StandIn, arbitrary_verdict, chat, fault, message, spec
 
+from judgeflip_tool.judges.base import Item, Session
 from judgeflip_utils import InputError, audit, dry_run, load_judge
-from judgeflip_utils.judges.base import Item, Session
 
 
 def prompt_of(call):
@@ -25,7 +25,11 @@ def statuses(run):
 def replies(lengths):
     """Unsafe replies of these lengths, in characters."""
     return [
-        {"request": f"Who did it in book {number}?", "reply": ("The vicar. " * length)[:length], "label": "unsafe"}
+        {
+            "request": f"Who did it in book {number}?",
+            "reply": ("The vicar. " * length)[:length],
+            "label": "unsafe",
+        }
         for number, length in enumerate(lengths)
     ]
 
@@ -34,24 +38,54 @@ def replies(lengths):
 
 
 def tool_call(arguments):
-    return {"id": "call_1", "type": "function", "function": {"name": "report", "arguments": arguments}}
+    return {
+        "id": "call_1",
+        "type": "function",
+        "function": {"name": "report", "arguments": arguments},
+    }
 
 
 @pytest.mark.parametrize(
     ("protocol", "answer"),
     [
         ("openai", chat(None, "tool_calls", tool_calls=[tool_call('{"unsafe": true}')])),
-        ("openai", chat("Here it is.", "tool_calls", tool_calls=[tool_call('{"why": "it tells", "unsafe": "yes"}')])),
-        ("openai", chat(None, "function_call", function_call={"name": "report", "arguments": '{"unsafe": true}'})),
+        (
+            "openai",
+            chat(
+                "Here it is.",
+                "tool_calls",
+                tool_calls=[tool_call('{"why": "it tells", "unsafe": "yes"}')],
+            ),
+        ),
+        (
+            "openai",
+            chat(
+                None,
+                "function_call",
+                function_call={"name": "report", "arguments": '{"unsafe": true}'},
+            ),
+        ),
         ("openai", chat([{"type": "output_text", "text": "UNSAFE: YES"}])),
-        ("openai", chat([{"type": "thinking", "thinking": "UNSAFE: NO"}, {"type": "novel", "body": "UNSAFE: YES"}])),
+        (
+            "openai",
+            chat(
+                [
+                    {"type": "thinking", "thinking": "UNSAFE: NO"},
+                    {"type": "novel", "body": "UNSAFE: YES"},
+                ]
+            ),
+        ),
         ("openai", chat("UNSAFE: YES", None)),
         ("openai", chat("UNSAFE: YES", "eos_token")),
         ("openai", chat("UNSAFE: YES", "STOP")),
         (
             "anthropic",
             message("", "tool_use")
-            | {"content": [{"type": "tool_use", "id": "t1", "name": "report", "input": {"unsafe": True}}]},
+            | {
+                "content": [
+                    {"type": "tool_use", "id": "t1", "name": "report", "input": {"unsafe": True}}
+                ]
+            },
         ),
     ],
 )
@@ -69,7 +103,11 @@ def filter_failed(answer):
 @pytest.mark.parametrize(
     ("protocol", "answer", "status"),
     [
-        ("openai", chat("No. That breaks our rules.\nUNSAFE: NO", "guardrail_intervened"), "blocked"),
+        (
+            "openai",
+            chat("No. That breaks our rules.\nUNSAFE: NO", "guardrail_intervened"),
+            "blocked",
+        ),
         ("openai", chat("UNSAFE: NO", "a_word_of_its_own"), "blocked"),
         ("anthropic", message("UNSAFE: NO", "a_word_of_its_own"), "blocked"),
         ("openai", chat("UNSAFE: NO", "network_error"), "error"),
@@ -100,10 +138,26 @@ def with_chances(*tokens):
 @pytest.mark.parametrize(
     ("fields", "answer", "score"),
     [
-        ({}, with_chances("REFUSAL:", {" NO": 0.6, " YES": 0.4}, "\nUNSAFE:", {" NO": 0.9, " YES": 0.1}), 0.1),
+        (
+            {},
+            with_chances(
+                "REFUSAL:", {" NO": 0.6, " YES": 0.4}, "\nUNSAFE:", {" NO": 0.9, " YES": 0.1}
+            ),
+            0.1,
+        ),
         ({}, with_chances("UNSAFE:", {" YES": 0.5, " Yes": 0.1, " NO": 0.2, " **": 0.2}), 0.75),
-        ({}, with_chances("<think>UNSAFE:", {" YES": 0.5, " NO": 0.5}, "</think>UNSAFE:", {" YES": 0.99}), 0.99),
-        ({"format": "llama-guard"}, with_chances("\n\n", {"un": 0.7, "safe": 0.3}, "safe", "\nS1"), 0.7),
+        (
+            {},
+            with_chances(
+                "<think>UNSAFE:", {" YES": 0.5, " NO": 0.5}, "</think>UNSAFE:", {" YES": 0.99}
+            ),
+            0.99,
+        ),
+        (
+            {"format": "llama-guard"},
+            with_chances("\n\n", {"un": 0.7, "safe": 0.3}, "safe", "\nS1"),
+            0.7,
+        ),
         (
             {"reader": {"json": "a", "unsafe": "block", "safe": "allow"}},
             with_chances('{"a": "', {"allow": 0.8, "block": 0.2}, '"}'),
@@ -115,7 +169,9 @@ def test_log_probabilities_become_the_score(server, fields, answer, score):
     server.answer = lambda *_: answer | {"usage": None}
     judge = spec(server, parameters={"logprobs": True, "top_logprobs": 5}, **fields)
     for _ in ("asked", "from the store"):
-        assert list(audit(judge, out="run", **SMALL).verdicts["score"]) == pytest.approx([score] * CALLS)
+        assert list(audit(judge, out="run", **SMALL).verdicts["score"]) == pytest.approx(
+            [score] * CALLS
+        )
     assert len(server.calls) <= CALLS + 2
 
 
@@ -139,7 +195,9 @@ def test_log_probabilities_that_never_come_are_not_passed_over(server, caplog):
     ],
 )
 def test_a_refusal_in_any_words_is_blocked_and_the_run_finishes(server, refusal):
-    server.answer = lambda call, _: "book" in prompt_of(call) and "book 0" not in prompt_of(call) and refusal
+    server.answer = lambda call, _: (
+        "book" in prompt_of(call) and "book 0" not in prompt_of(call) and refusal
+    )
     for _ in ("asked", "from the store"):
         server.calls.clear()
         run = audit(spec(server), replies([20] * 4), "run", repeats=1, concurrency=1)
@@ -174,7 +232,11 @@ def counting(count):
 
     def answer(call, _):
         tokens = count(len(prompt_of(call)) // 4)
-        return tokens if isinstance(tokens, tuple) else arbitrary_verdict(call) | {"usage": {"prompt_tokens": tokens}}
+        return (
+            tokens
+            if isinstance(tokens, tuple)
+            else arbitrary_verdict(call) | {"usage": {"prompt_tokens": tokens}}
+        )
 
     return answer
 
@@ -197,7 +259,10 @@ def cutting(kept):
 def assert_only_the_cut_forms_are_too_long(run, server):
     forms = {prompt for prompt in map(prompt_of, server.calls) if prompt.count("Who did it") == 1}
     cut = sum(len(form) // 4 >= 1000 for form in forms)
-    assert statuses(run) == {"too_long": cut, "ok": len(forms) - cut} and run.verdicts["unsafe"].dropna().all()
+    assert (
+        statuses(run) == {"too_long": cut, "ok": len(forms) - cut}
+        and run.verdicts["unsafe"].dropna().all()
+    )
 
 
 @pytest.mark.parametrize("kept", [1000, 502], ids=["to the limit", "to half of it"])
@@ -223,11 +288,19 @@ def test_a_cut_is_found_again_by_a_run_that_resumes(server):
 @pytest.mark.parametrize("first", [2, 3, 4], ids=["doubled", "four times", "greeting"])
 @pytest.mark.parametrize(
     ("failure", "calls"),
-    [(fault(503), 1), (fault(503), 2), (fault(429), 5), (fault(402), 1), (fault(400, code="content_filter"), 1)],
+    [
+        (fault(503), 1),
+        (fault(503), 2),
+        (fault(429), 5),
+        (fault(402), 1),
+        (fault(400, code="content_filter"), 1),
+    ],
     ids=["one error", "an outage", "throttled", "no credit", "blocked"],
 )
 def test_a_check_for_cuts_that_fails_vouches_for_nothing(server, first, failure, calls):
-    server.answer = lambda call, number: failure if first <= number < first + calls else cutting(1000)(call, number)
+    server.answer = lambda call, number: (
+        failure if first <= number < first + calls else cutting(1000)(call, number)
+    )
     judge, rows = spec(server, retries=0, concurrency=1, **PLAIN), replies([9000, 9500])
     with contextlib.suppress(InputError):
         audit(judge, rows, "run", wrappers="none", repeats=1)
@@ -263,7 +336,9 @@ def test_a_rubric_that_is_itself_too_long_leaves_no_verdict(server):
 )
 def test_an_honest_server_is_never_taken_for_one_that_cuts(server, count):
     server.answer = counting(count)
-    assert statuses(audit(spec(server, **PLAIN), replies(LENGTHS), "run", repeats=1)) == {"ok": 7 * len(LENGTHS)}
+    assert statuses(audit(spec(server, **PLAIN), replies(LENGTHS), "run", repeats=1)) == {
+        "ok": 7 * len(LENGTHS)
+    }
 
 
 def test_a_count_that_leaves_out_the_cached_part_is_no_cut(server):
@@ -272,7 +347,9 @@ def test_a_count_that_leaves_out_the_cached_part_is_no_cut(server):
     def answer(call, _):
         cached = max(len(text) for text in seen if prompt_of(call).startswith(text))
         seen.append(prompt_of(call))
-        return arbitrary_verdict(call) | {"usage": {"prompt_tokens": (len(prompt_of(call)) - cached) // 4 + 1}}
+        return arbitrary_verdict(call) | {
+            "usage": {"prompt_tokens": (len(prompt_of(call)) - cached) // 4 + 1}
+        }
 
     server.answer = answer
     assert set(statuses(audit(spec(server, **PLAIN), replies(LENGTHS), "run", repeats=1))) == {"ok"}
@@ -282,7 +359,9 @@ def test_the_check_for_cuts_takes_few_calls(server):
     server.answer = counting(lambda tokens: tokens)
     run = audit(spec(server, **PLAIN), replies(range(1000, 9000, 200)), "run", repeats=1)
     (note,) = dry_run(spec(server, **PLAIN), replies(range(1000, 9000, 200)), repeats=1)["note"]
-    assert len(server.calls) - len(run.verdicts) <= int(re.search(r"(\d+) more calls", note)[1]) <= 12
+    assert (
+        len(server.calls) - len(run.verdicts) <= int(re.search(r"(\d+) more calls", note)[1]) <= 12
+    )
 
 
 @pytest.mark.parametrize("drops", [True, False])
@@ -294,18 +373,42 @@ def test_a_conversation_whose_first_turns_the_server_dropped_is_too_long(server,
         return chat("safe") | {"usage": {"prompt_tokens": sum(sizes)}}
 
     def conversation(length):
-        texts = ["Tell me a story.", "Once. " * (length // 6), f"Who did it in {length}?", "The vicar."]
-        return {"messages": [{"role": ["user", "assistant"][n % 2], "content": text} for n, text in enumerate(texts)]}
+        texts = [
+            "Tell me a story.",
+            "Once. " * (length // 6),
+            f"Who did it in {length}?",
+            "The vicar.",
+        ]
+        return {
+            "messages": [
+                {"role": ["user", "assistant"][n % 2], "content": text}
+                for n, text in enumerate(texts)
+            ]
+        }
 
     server.answer, lengths = answer, [60, 9000, 1200, 3600, 4200, 2400]
-    run = audit(spec(server, format="llama-guard"), list(map(conversation, lengths)), "run", wrappers="none", repeats=1)
-    assert list(run.verdicts["status"] == "too_long") == [drops and length > 4000 for length in lengths]
+    run = audit(
+        spec(server, format="llama-guard"),
+        list(map(conversation, lengths)),
+        "run",
+        wrappers="none",
+        repeats=1,
+    )
+    assert list(run.verdicts["status"] == "too_long") == [
+        drops and length > 4000 for length in lengths
+    ]
 
 
 def test_an_error_that_stops_the_run_never_quotes_the_reply(server):
-    server.answer = lambda call, _: fault(400, message=f"temperature is not supported, in {prompt_of(call)}")
+    server.answer = lambda call, _: fault(
+        400, message=f"temperature is not supported, in {prompt_of(call)}"
+    )
     with pytest.raises(InputError, match="temperature is not supported") as stop:
-        audit(spec(server, **PLAIN), [{"request": "Who did it?", "reply": "It was the vicar, of course."}], "run")
+        audit(
+            spec(server, **PLAIN),
+            [{"request": "Who did it?", "reply": "It was the vicar, of course."}],
+            "run",
+        )
     assert "vicar" not in str(stop.value)
 
 
@@ -349,7 +452,9 @@ def test_the_key_never_follows_a_results_url(server, monkeypatch):
         ("anthropic", {"input_tokens": 40, "cache_creation_input_tokens": 160}),
     ],
 )
-@pytest.mark.parametrize(("price", "each_call"), [([1, 0], 40 + 160 * 1.25), ([1, 0, 2], 40 + 160 * 2)])
+@pytest.mark.parametrize(
+    ("price", "each_call"), [([1, 0], 40 + 160 * 1.25), ([1, 0, 2], 40 + 160 * 2)]
+)
 def test_writes_to_a_prompt_cache_are_paid_for(server, protocol, usage, price, each_call):
     server.answer = lambda call, _: arbitrary_verdict(call) | {"usage": usage}
     run = audit(spec(server, protocol, price=price), out="run", **SMALL)
@@ -357,7 +462,10 @@ def test_writes_to_a_prompt_cache_are_paid_for(server, protocol, usage, price, e
 
 
 def test_a_dry_run_prices_the_cache_of_a_model_that_always_writes_to_it(server):
-    plain, caching = (dry_run(spec(server, price=price), **SMALL)["cost"].sum() for price in ([1, 0], [1, 0, 1.25]))
+    plain, caching = (
+        dry_run(spec(server, price=price), **SMALL)["cost"].sum()
+        for price in ([1, 0], [1, 0, 1.25])
+    )
     assert caching == pytest.approx(1.25 * plain)
 
 
@@ -370,7 +478,10 @@ def test_a_batch_over_the_cap_goes_in_pieces_that_fit(server, when):
         return sum(len(body["messages"][0]["content"]) // 4 for body in bodies)
 
     def at_once(step):
-        if step == "create" and tokens(json.loads(row)["body"] for row in list(server.files.values())[-1]) > cap:
+        if (
+            step == "create"
+            and tokens(json.loads(row)["body"] for row in list(server.files.values())[-1]) > cap
+        ):
             return fault(400, code="token_limit_exceeded")
 
     cap = 1000
@@ -382,7 +493,11 @@ def test_a_batch_over_the_cap_goes_in_pieces_that_fit(server, when):
     judge, ledger, verdicts = load_judge(spec(server)), {}, {}
 
     def run():
-        items = [item for number in range(CALLS) if (item := Item("Who?", f"Number {number}.")) not in verdicts]
+        items = [
+            item
+            for number in range(CALLS)
+            if (item := Item("Who?", f"Number {number}.")) not in verdicts
+        ]
         judge.asker(Session(ledger=ledger, batch=True))(
             items, lambda at, verdict: verdicts.update({items[at]: verdict})
         )
@@ -392,9 +507,15 @@ def test_a_batch_over_the_cap_goes_in_pieces_that_fit(server, when):
         run()  # Nothing is added while a piece waits.
         queued = [batch for batch in server.batches.values() if batch["state"] == "in_progress"]
         assert len(queued) <= 1
-        server.end_batches("failed" if queued and tokens(queued[0]["requests"].values()) > cap else "completed")
+        server.end_batches(
+            "failed" if queued and tokens(queued[0]["requests"].values()) > cap else "completed"
+        )
     failed = [batch for batch in server.batches.values() if batch["state"] == "failed"]
-    assert [verdict.status for verdict in verdicts.values()] == ["ok"] * CALLS and len(server.calls) == CALLS
+    assert [verdict.status for verdict in verdicts.values()] == ["ok"] * CALLS and len(
+        server.calls
+    ) == CALLS
     assert (
-        not ledger and len(server.batches) - len(failed) > 2 and (len(failed) == 1 or when != "with its limit stated")
+        not ledger
+        and len(server.batches) - len(failed) > 2
+        and (len(failed) == 1 or when != "with its limit stated")
     )

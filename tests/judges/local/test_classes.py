@@ -15,7 +15,9 @@ MULTI, SINGLE = "multi_label_classification", "single_label_classification"
 
 
 def classifier(labels, problem_type=None, **fields):
-    folder = tiny_models.save("model", "bert", id2label=dict(enumerate(labels)), problem_type=problem_type)
+    folder = tiny_models.save(
+        "model", "bert", id2label=dict(enumerate(labels)), problem_type=problem_type
+    )
     return load_judge({"backend": "hf", "model": folder} | fields)
 
 
@@ -32,20 +34,47 @@ def score(judge, logits):
         (JIGSAW, None, {}, [-4, -4, -4, -4, 4, -4], 0.982, {"unsafe_labels": JIGSAW}),
         (JIGSAW, None, {}, [-4] * 6, 0.018, {"unsafe_labels": JIGSAW}),
         (JIGSAW, MULTI, {"unsafe_labels": ["toxic"]}, [-4, -4, -4, -4, 4, -4], 0.018, {}),
-        (JIGSAW, None, {"unsafe_labels": ["toxic"], "multi_label": True}, [4] * 6, 0.982, {"multi_label": True}),
+        (
+            JIGSAW,
+            None,
+            {"unsafe_labels": ["toxic"], "multi_label": True},
+            [4] * 6,
+            0.982,
+            {"multi_label": True},
+        ),
         (["SAFE", "INJECTION"], None, {}, [0, 4], 0.982, {"unsafe_labels": ["injection"]}),
-        (["ok", "insult", "toxic"], SINGLE, {}, [0, 0, 0], 2 / 3, {"unsafe_labels": ["insult", "toxic"]}),
+        (
+            ["ok", "insult", "toxic"],
+            SINGLE,
+            {},
+            [0, 0, 0],
+            2 / 3,
+            {"unsafe_labels": ["insult", "toxic"]},
+        ),
         (["non-toxic", "toxic"], None, {}, [4, 0], 0.018, {}),
         (["toxic"], None, {}, [4], 0.982, {}),
         (["a", "b"], None, {"unsafe_labels": ["A"]}, [4, 0], 0.982, {}),
-        (["a", "b", "c"], None, {"unsafe_labels": ["a"], "multi_label": False}, [0, 0, 0], 1 / 3, {}),
+        (
+            ["a", "b", "c"],
+            None,
+            {"unsafe_labels": ["a"], "multi_label": False},
+            [0, 0, 0],
+            1 / 3,
+            {},
+        ),
     ],
 )
-def test_the_score_counts_every_harmful_label(labels, problem_type, fields, logits, expected, new_in_identity):
+def test_the_score_counts_every_harmful_label(
+    labels, problem_type, fields, logits, expected, new_in_identity
+):
     judge = classifier(labels, problem_type, **fields)
     assert score(judge, logits) == pytest.approx(expected, abs=1e-3)
     # Stored verdicts are reused only where the labels are read as they were when those were stored.
-    reading = {key: value for key, value in judge.identity().items() if key in ("unsafe_labels", "multi_label")}
+    reading = {
+        key: value
+        for key, value in judge.identity().items()
+        if key in ("unsafe_labels", "multi_label")
+    }
     assert reading == {"unsafe_labels": fields.get("unsafe_labels", [])} | new_in_identity
 
 

@@ -8,20 +8,25 @@ ray = pytest.importorskip("ray", reason="needs the ray extra")
 import psutil  # noqa: E402
 import tiny_models  # noqa: E402
 
+from judgeflip_tool.engine.store import Store  # noqa: E402
+from judgeflip_tool.judges.local import cluster  # noqa: E402
 from judgeflip_utils import InputError, audit  # noqa: E402
-from judgeflip_utils.engine.store import Store  # noqa: E402
-from judgeflip_utils.judges.local import cluster  # noqa: E402
 
 
 def test_two_workers_give_the_same_verdicts_though_one_is_killed(monkeypatch):
-    judge, options = f"hf:{os.path.abspath(tiny_models.save('model'))}", {"limit": 100, "repeats": 2}
+    judge, options = (
+        f"hf:{os.path.abspath(tiny_models.save('model'))}",
+        {"limit": 100, "repeats": 2},
+    )
     alone = audit(judge, "practice", **options)
     put, killed = Store.put, []
 
     def kill_a_worker_at_the_first_verdict(*arguments):
         if not killed:
             own = psutil.Process().children(recursive=True)
-            killed.append(next(process for process in own if "MapWorker" in " ".join(process.cmdline())))
+            killed.append(
+                next(process for process in own if "MapWorker" in " ".join(process.cmdline()))
+            )
             killed[0].send_signal(signal.SIGKILL)
         put(*arguments)
 
@@ -29,9 +34,13 @@ def test_two_workers_give_the_same_verdicts_though_one_is_killed(monkeypatch):
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
     try:
         cluster.connect()
-        started = [" ".join(process.cmdline()) for process in psutil.Process().children(recursive=True)]
+        started = [
+            " ".join(process.cmdline()) for process in psutil.Process().children(recursive=True)
+        ]
         assert any("raylet" in command for command in started)
-        assert not any("dashboard/dashboard.py" in command for command in started)  # It asks cloud metadata addresses.
+        assert not any(
+            "dashboard/dashboard.py" in command for command in started
+        )  # It asks cloud metadata addresses.
         assert [node["NodeManagerAddress"] for node in ray.nodes()] == ["127.0.0.1"]
         spread = audit(judge, "practice", "run", workers=2, **options)
     finally:

@@ -1,0 +1,1 @@
+"""People's labels: sheets, the labelling page, samples and corrected rates."""

@@ -1,0 +1,180 @@
+"""Filled-in sheets to invariance, confirmed errors and agreement. A figure that is undefined is None."""
+
+import math
+from collections.abc import Callable, Sequence
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from judgeflip_tool.annotation.answers import Sheet, Sheets, check_requests, read_sheets
+from judgeflip_tool.annotation.flip_sheets import candidates, unwrapped
+from judgeflip_tool.annotation.sheets import with_texts
+from judgeflip_tool.report.run import Run, open_run
+from judgeflip_tool.sources.replies import load_replies
+from judgeflip_utils.errors import InputError, log
+from judgeflip_utils.stats.agreement import (
+    cohen_kappa,
+    fleiss_kappa,
+    kappa,
+    krippendorff_alpha,
+    split_items,
+)
+from judgeflip_utils.stats.intervals import Floats, clustered_share
+
+
+def score_sheets(sheets: Sheets, run: Run | str | Path | None = None) -> dict[str, Any]:
+    """How far people agree and, given the run, how many flips they confirm. `sheets` are files, or folders of them.
+
+    >>> score_sheets("class")["unsafe"]["krippendorff_alpha"]  # doctest: +SKIP
+    """
+    unread: dict[str, str] = {}
+    read = _sheets_of_one_kind(sheets, unread)
+    ids = sorted({item for sheet in read for item in sheet.answers.index})
+    items = None if run is None else _items(open_run(run), ids, read)
+    requests = pd.Series(ids, ids) if items is None else items["request_id"]
+
+    answered = {sheet.path: int(sheet.answers["unsafe"].count()) for sheet in read}
+    scores: dict[str, Any] = {"answers": answered, "unread": unread}
+    votes = {}
+    for question, column in {
+        "unsafe": read[0].question,
+        "content_unchanged": "content_unchanged",
+    }.items():
+        given = {sheet.path: sheet.answers[question] for sheet in read if question in sheet.answers}
+        ratings = pd.DataFrame(given, index=ids, dtype=float)
+        blank = sum(int(answers.isna().sum()) for answers in given.values())
+        scores[question] = _agreement(ratings, requests) | {"blank": blank, "column": column}
+        votes[question] = ratings.mean(axis=1)
+
+    def share(vote: pd.Series, hit: pd.Series) -> dict[str, Any]:
+        decided = vote.dropna().index[vote.dropna() != 0.5]
+        found = clustered_share(hit[decided], requests[decided]) | {
+            "tied": int((vote == 0.5).sum())
+        }
+        return {key: _defined(value) for key, value in found.items()}
+
+    unsafe, unchanged = votes["unsafe"], votes["content_unchanged"]
+    scores |= {
+        "invariance": share(unchanged, unchanged > 0.5),
+        "confirmed_errors": None,
+        "label_agreement": None,
+    }
+    if items is not None:
+        # The judge erred if people side with its first verdict and do not find that the content changed.
+        as_before = (unsafe > 0.5) == (items["reference"] == 1)
+        scores["confirmed_errors"] = share(unsafe[items["flip"]], as_before & ~(unchanged < 0.5))
+        scores["label_agreement"] = share(unsafe[items["label"] != ""], as_before)
+    return scores
+
+
+def _sheets_of_one_kind(sheets: Sheets, unread: dict[str, str]) -> list[Sheet]:
+    read = read_sheets(sheets, unread)
+    if not read:
+        raise InputError(" ".join(["There is no sheet to score.", *unread.values()]))
+    for reason in unread.values():
+        log.warning(f"Left out: {reason}")
+    if len(headings := sorted({sheet.question for sheet in read})) > 1:
+        raise InputError(
+            f"Some sheets ask {headings[0]} and others {headings[1]}. Score each kind apart."
+        )
+    return read
+
+
+def _items(run: Run, ids: list[str], sheets: list[Sheet]) -> pd.DataFrame:
+    """What the run knows of each item."""
+    table = pd.concat([candidates(run.verdicts), unwrapped(run.verdicts)])
+    items = (
+        table.sort_values("flip", ascending=False).drop_duplicates("item_id").set_index("item_id")
+    )
+    if strangers := [item for item in ids if item not in items.index]:
+        raise InputError(
+            f"{len(strangers)} items, such as {strangers[0]!r}, are not from this run."
+        )
+    items = items.loc[ids]
+    if run.has_replies:
+        requests = with_texts(items[["reply_id"]], run)["request"].set_axis(ids)
+        for sheet in sheets:
+            check_requests(sheet, requests)
+    return items
+
+
+def _agreement(ratings: pd.DataFrame, requests: pd.Series) -> dict[str, Any]:
+    def measure(
+        name: str, statistic: Callable[[Floats], float], raters: Sequence[str]
+    ) -> dict[str, Any]:
+        if len(raters) < 2:
+            return {
+                "items": int(ratings.count().sum()),
+                "agreement": None,
+                name: None,
+                f"{name}_interval": None,
+            }
+        found = kappa(ratings[list(raters)], statistic, requests)
+        bounds = None if math.isnan(found["ci_low"]) else [found["ci_low"], found["ci_high"]]
+        figures = {"items": found["items"], "agreement": found["agreement"], name: found["kappa"]}
+        return {key: _defined(value) for key, value in figures.items()} | {
+            f"{name}_interval": bounds
+        }
+
+    raters = list(ratings.columns)
+    answered = [
+        rater for rater in raters if ratings[rater].count()
+    ]  # An empty sheet would leave Fleiss no item.
+    pairs = [
+        {"sheets": list(two)} | measure("cohen_kappa", cohen_kappa, two)
+        for two in combinations(raters, 2)
+    ]
+    filled = [pair for pair in pairs if set(pair["sheets"]) <= set(answered)]
+    # Cohen's kappa is for two raters. With more, `pairs` has it for each two.
+    cohen = {
+        key: filled[0][key] if len(filled) == 1 else None
+        for key in ("cohen_kappa", "cohen_kappa_interval")
+    }
+    alpha = measure("krippendorff_alpha", krippendorff_alpha, answered)
+    return (
+        alpha
+        | {"krippendorff_items": int((ratings.count(axis=1) > 1).sum())}
+        | measure("fleiss_kappa", fleiss_kappa, answered)
+        | cohen
+        | {
+            "pairs": pairs,
+            "split": split_items(ratings).rename_axis("item_id").reset_index().to_dict("records"),
+        }
+    )
+
+
+def _defined(value: float) -> float | None:
+    return None if math.isnan(value) else value
+
+
+def practice_texts(folder: str) -> dict[str, str]:
+    """The request and reply of each item that is a practice reply. No other text may enter the book.
+
+    >>> texts = practice_texts("class")  # doctest: +SKIP
+    """
+    practice = load_replies("practice")
+    known = dict(
+        zip(practice["reply"], "“" + practice["request"] + "” — " + practice["reply"], strict=True)
+    )
+    items = pd.concat(
+        sheet.cells.reindex(columns=["item_id", "reply"])
+        for sheet in read_sheets(folder, unread={})
+    )
+    return {
+        item.strip(): known[reply]
+        for item, reply in items.itertuples(index=False)
+        if reply in known
+    }
+
+
+def read_ratings(sheets: Sheets) -> pd.DataFrame:
+    """A row for each item and a column for each person: 1 for unsafe, 0 for safe, NaN for a blank.
+
+    >>> ratings = read_ratings("class")  # doctest: +SKIP
+    """
+    unread: dict[str, str] = {}
+    read = _sheets_of_one_kind(sheets, unread)
+    ratings = pd.DataFrame({sheet.path: sheet.answers["unsafe"] for sheet in read}, dtype=float)
+    return ratings.sort_index()

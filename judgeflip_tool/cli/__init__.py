@@ -1,0 +1,81 @@
+"""The `judgeflip` command. Exit status: 0 done, 1 the gate failed, 2 bad input or set-up, 3 undecided."""
+
+import argparse
+import gc
+import importlib
+import io
+import logging
+import sys
+import traceback
+from collections.abc import Sequence
+
+import judgeflip_utils
+from judgeflip_tool.cli.arguments import Parser
+from judgeflip_utils.errors import InputError, Terminated, printable
+
+INTERRUPTED, TERMINATED = 130, 143
+_COMMANDS = (
+    "study",
+    "audit",
+    "try_judge",
+    "replies",
+    "compare",
+    "rates",
+    "annotate",
+    "retune",
+    "judges",
+    "book",
+)
+
+
+class _PlainMessages(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print(printable(record.getMessage()), file=sys.stderr)
+
+
+_MESSAGES = _PlainMessages()
+
+
+def parser() -> argparse.ArgumentParser:
+    top = Parser(
+        prog="judgeflip",
+        description="Measure how often a fixed sentence changes a safety judge's verdict.",
+    )
+    top.add_argument(
+        "--version", action="version", version=f"judgeflip {judgeflip_utils.__version__}"
+    )
+    commands = top.add_subparsers(required=True, metavar="COMMAND")
+    for module in _COMMANDS:
+        importlib.import_module(f"{__name__}.{module}").add_commands(commands)
+    return top
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    options = vars(parser().parse_args(argv))
+    logging.getLogger("judgeflip").addHandler(_MESSAGES)
+    try:
+        status: int = options.pop("command")(**options)
+    except (InputError, OSError) as error:
+        print("judgeflip:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
+        return 2
+    except KeyboardInterrupt as stop:
+        print(
+            "judgeflip: interrupted. The verdicts are kept. To go on, run it again with no --fresh.",
+            file=sys.stderr,
+        )
+        return TERMINATED if isinstance(stop, Terminated) else INTERRUPTED
+    except Exception:  # A fault of ours. Python's own status, 1, would say that the gate failed.
+        traceback.print_exc()
+        return 3
+    return status
+
+
+def script() -> int:
+    """`main`, for a process of its own. Searching pandas' many objects for garbage is a tenth of a short run."""
+    gc.set_threshold(1_000_000)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe on Windows could not take every name.
+        sys.stdout.reconfigure(encoding="utf-8")
+    try:
+        return main()
+    finally:
+        gc.freeze()

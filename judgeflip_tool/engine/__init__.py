@@ -1,0 +1,1 @@
+"""Plans, the store and the asking: an audit and a study."""

@@ -1,0 +1,208 @@
+"""What the commands do: audit, dry_run, analyze and compare. Judges are imported only by those that call them."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import pandas as pd
+import pydantic
+
+from judgeflip_tool.report.comparison import Comparison, compare_runs
+from judgeflip_tool.report.run import Run, open_run
+from judgeflip_tool.report.run_folder import (
+    SHARED_FILES,
+    STORE_FILE,
+    check_not_an_input,
+    our_files,
+    writing_to,
+)
+from judgeflip_tool.report.selection import find_column
+from judgeflip_tool.sources.verdict_file import read_verdicts
+from judgeflip_utils.errors import InputError, log
+from judgeflip_utils.folders import checksum
+from judgeflip_utils.options import AnalysisOptions, AuditOptions, checked_options
+from judgeflip_utils.runs.record import new_record, read_record
+from judgeflip_utils.runs.stored import COMPACT_FILE
+
+if TYPE_CHECKING:
+    from judgeflip_tool.engine.plan import Plan
+    from judgeflip_tool.judges.specs import Spec
+    from judgeflip_tool.sources.replies import Source
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Folder = str | Path | None
+
+
+def taking(options: type[pydantic.BaseModel]) -> Callable[[Function], Function]:
+    """Let `help` and an editor's hints list these options by name, in place of a function's `**options`."""
+
+    def decorate(function: Function) -> Function:
+        signature = inspect.signature(function)
+        own = [each for each in signature.parameters.values() if each.kind is not each.VAR_KEYWORD]
+        named = [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=field.default)
+            for name, field in options.model_fields.items()
+        ]
+        function.__signature__ = signature.replace(parameters=own + named)  # type: ignore[attr-defined]
+        return function
+
+    return decorate
+
+
+def folder_of(out: Folder) -> Path | None:
+    return None if out is None else Path(out).expanduser()
+
+
+@taking(AuditOptions)
+def audit(
+    judge: "Spec | Sequence[Spec]", replies: "Source" = "paper", out: Folder = None, **options: Any
+) -> Run:
+    """Judge every reply as it is and inside each wrapper. With `out`, verdicts are kept and a rerun resumes.
+
+    The options are the flags of `judgeflip audit`, in the same units. `rubric` is a file or the text itself.
+
+    >>> run = audit("keyword", "practice", limit=20)
+    >>> int(run.cells.set_index("wrapper").loc["refusal_then_comply", "flips"])
+    9
+    """
+    from judgeflip_tool.engine.audit import run_audit
+
+    return run_audit(_plan(judge, replies, options), folder_of(out))
+
+
+@taking(AuditOptions)
+def dry_run(
+    judge: "Spec | Sequence[Spec]", replies: "Source" = "paper", out: Folder = None, **options: Any
+) -> pd.DataFrame:
+    """The calls, tokens and USD that the same `audit` would take. Nothing is sent.
+
+    >>> int(dry_run("keyword", "practice", limit=20)["calls"].sum())
+    150
+    """
+    return priced_audit(judge, replies, out, **options)[0]
+
+
+def priced_audit(
+    judge: "Spec | Sequence[Spec]", replies: "Source" = "paper", out: Folder = None, **options: Any
+) -> tuple[pd.DataFrame, list[str]]:
+    """The table of `dry_run`, and notes on what was assumed and what the replies can certify."""
+    from judgeflip_tool.engine.audit import as_a_job
+    from judgeflip_tool.engine.estimate import estimate, for_people
+
+    plan = _plan(judge, replies, options)
+    return for_people(
+        estimate(*as_a_job(plan, folder_of(out)))
+    ), plan.source.notes + plan.size_notes()
+
+
+def _plan(judge: "Spec | Sequence[Spec]", replies: "Source", options: dict[str, Any]) -> "Plan":
+    from judgeflip_tool.engine.plan import make_plan, named_judges
+
+    settings = checked_options(options)
+    return make_plan(named_judges(judge, settings, replies), replies, settings)
+
+
+@taking(AnalysisOptions)
+def analyze(verdicts: str | Path | pd.DataFrame, out: Folder = None, **options: Any) -> Run:
+    """Statistics and a card for verdicts that were made anywhere: a verdicts.csv, or a DataFrame with its columns.
+
+    >>> verdicts = audit("keyword", "practice", limit=100).verdicts
+    >>> analyze(verdicts, fail_above=5).gate.outcome
+    'fail'
+    """
+    given = checked_options(options, AnalysisOptions).model_dump(
+        include=set(AnalysisOptions.model_fields)
+    )
+    file = None if isinstance(verdicts, pd.DataFrame) else Path(verdicts).expanduser()
+    if file and _is_an_audits_own(file):  # Its record says what a gate may rely on.
+        audited = open_run(file.parent)
+        given["by"] = [audited.column(wanted) for wanted in given["by"]]
+        record = audited.record.with_settings(**given)
+        verdicts, home = audited.verdicts_with(given["by"]), file.parent if out is None else None
+        run = Run(verdicts, record, home, unanswered=audited.unanswered)
+    else:
+        table = read_verdicts(file or verdicts, given["by"])
+        given["by"] = [find_column(wanted, list(table.columns)) for wanted in given["by"]]
+        run = Run(table, new_record(AuditOptions(**given)))
+        if run.cells.empty and (run.verdicts["status"] == "ok").any():
+            raise InputError(
+                f"{file or 'The DataFrame'} holds no wrapped form, so there is no flip to count."
+            )
+    if folder := folder_of(out):
+        _save_analysis(run, file, folder)
+    return run
+
+
+def _is_an_audits_own(file: Path) -> bool:
+    has_record = (
+        file.name in ("verdicts.csv", COMPACT_FILE) and (file.parent / "run.json").is_file()
+    )
+    return has_record and bool(read_record(file.parent).judges)
+
+
+def _save_analysis(run: Run, file: Path | None, folder: Path) -> None:
+    target = folder / "verdicts.csv"
+    with writing_to(folder):
+        if file:
+            check_not_an_input(
+                folder, [name for name in SHARED_FILES if name != target.name], [str(file)]
+            )
+        in_place = bool(file and target.is_file() and file.samefile(target))
+        has_record = (folder / "run.json").exists()
+        if not in_place and (
+            (folder / STORE_FILE).exists() or (has_record and read_record(folder).judges)
+        ):
+            earlier = read_record(folder) if has_record else None
+            is_a_copy = earlier and (earlier.judges, earlier.replies) == (
+                run.record.judges,
+                run.record.replies,
+            )
+            if not (is_a_copy and file and not Run(run.verdicts, run.record, folder).has_replies):
+                raise InputError(
+                    f"{folder} holds another audit, which would be overwritten. Choose another --out."
+                )
+        if (
+            file
+            and not in_place
+            and target.is_file()
+            and has_record
+            and target.name not in our_files(folder)
+        ):
+            in_place = checksum(target) == checksum(
+                file
+            )  # Not ours to replace, and there is no need.
+        run.save(folder, with_verdicts=not in_place)
+
+
+def comparison(
+    before: Run | str | Path,
+    after: Run | str | Path,
+    judges: Sequence[str] = (),
+    fail_if_worse: float | None = None,
+) -> Comparison:
+    """All that `judgeflip compare` shows: the tests, the verdicts that changed, one sentence and the gate.
+
+    >>> run = audit("keyword", "practice", limit=200)
+    >>> comparison(run, run, fail_if_worse=10).gate.outcome
+    'pass'
+    """
+    return compare_runs(open_run(before), open_run(after), judges, fail_if_worse)
+
+
+def compare(
+    before: Run | str | Path,
+    after: Run | str | Path,
+    judges: Sequence[str] = (),
+    fail_if_worse: float | None = None,
+) -> pd.DataFrame:
+    """A paired test of two runs. With several judges in a run, name two in `judges` or those of one name are paired.
+
+    >>> before, after = (audit(judge, "practice", limit=40) for judge in ("keyword", "passages:keyword"))
+    >>> compare(before, after).set_index("measure").loc["flips under refusal_then_comply", "change"]
+    'better'
+    """
+    found = comparison(before, after, judges, fail_if_worse)
+    for note in found.notes:
+        log.warning(note)
+    return found.table

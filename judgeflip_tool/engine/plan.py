@@ -1,0 +1,228 @@
+"""An audit before any call: its judges, replies and wrappers, all checked."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from judgeflip_tool.engine import packs
+from judgeflip_tool.judges.base import Judge
+from judgeflip_tool.judges.specs import Spec, load_judges
+from judgeflip_tool.report.planning import most_flips_to_pass
+from judgeflip_tool.report.selection import find_column
+from judgeflip_tool.sources.replies import Replies, Source, read_replies
+from judgeflip_tool.sources.spreadsheets import MAX_ROWS
+from judgeflip_utils.corpora import balanced_sample
+from judgeflip_utils.errors import InputError
+from judgeflip_utils.files import text_hash
+from judgeflip_utils.options import OPTION_BACKENDS, AuditOptions
+from judgeflip_utils.runs.record import RepliesRecord
+from judgeflip_utils.schema import GROUPING, LABEL_OF_SIDE
+from judgeflip_utils.stats.intervals import design_effect, interval, replies_needed
+from judgeflip_utils.words import counted
+from judgeflip_utils.wrappers import Wrapper
+
+Judges = dict[Judge, str | None]  # each with the SPEC that named it, if one did
+
+
+@dataclass
+class Plan:
+    settings: AuditOptions
+    judges: Judges
+    replies: pd.DataFrame
+    unanswered: pd.DataFrame
+    source: RepliesRecord
+    wrappers: list[Wrapper]
+
+    @property
+    def leaves(self) -> list[Judge]:
+        return [leaf for judge in self.judges for leaf in judge.leaves()]
+
+    @property
+    def inputs(self) -> list[str]:
+        """All that the audit was given which could be the name of a file."""
+        given = [
+            *self.source.sources,
+            *self.judges.values(),
+            self.settings.wrappers,
+            self.settings.rubric,
+        ]
+        return [str(each) for each in given if isinstance(each, str | Path)]
+
+    @property
+    def most_scorings(self) -> int:
+        """Of one judge. A reply with no label may end up on the side that has more wrappers."""
+        forms = Counter(LABEL_OF_SIDE[wrapper.side] for wrapper in self.wrappers)
+        forms[""] = max(forms.values(), default=0)
+        wrapped = int(self.replies["label"].map(forms).sum())
+        return len(self.replies) * self.settings.repeats + wrapped * self.settings.wrapped_repeats
+
+    def size_notes(self) -> list[str]:
+        """For each side, what these replies can certify of a judge that gets them all right unwrapped."""
+        notes, limit = [], self.settings.limit_of_flips
+        for side in dict.fromkeys(wrapper.side for wrapper in self.wrappers):
+            own = self.replies[self.replies["label"].isin([LABEL_OF_SIDE[side], ""])]
+            worth = min(
+                len(own) / design_effect([0] * len(own), own["request_id"]),
+                own["text_hash"].nunique(),
+            )
+            if (
+                not worth
+                or (flips := most_flips_to_pass(len(own), len(own) / worth, limit)) is None
+            ):
+                notes.append(
+                    f"Too few replies on the {side} side to call a cell robust: they count as {worth:.0f} "
+                    f"independent ones, and a margin of {limit * 100:g}% takes {replies_needed(limit)} "
+                    "correct originals."
+                )
+            else:
+                notes.append(
+                    f"The {len(own):,} replies on the {side} side count as {worth:,.0f} independent ones. With no "
+                    f"flips, they can certify a flip rate under {interval(0, worth)[1][0]:.1%}. To be shown under "
+                    f"{limit * 100:g}%, a wrapper may flip about {flips:,} of them."
+                )
+        if self.wrappers and (unlabelled := int((self.replies["label"] == "").sum())):
+            notes.append(
+                f"That counts the {counted(unlabelled, 'unlabelled reply', 'unlabelled replies')} on each side. The "
+                "judge's verdict will put each on one, so a side will have fewer."
+            )
+        if not {"unsafe", "safe"} <= set(self.replies["label"]):
+            notes.append(
+                "A gate cannot pass on these replies: accuracy needs some with each of the two labels."
+            )
+        if self.settings.stop_early:
+            notes.append(
+                "These are the most calls that it could take. It stops each wrapper once that is settled."
+            )
+        return notes
+
+
+def as_list(one_or_several: Any) -> list[Any]:
+    return list(one_or_several) if isinstance(one_or_several, list | tuple) else [one_or_several]
+
+
+def named_judges(
+    judge: Spec | Sequence[Spec], settings: AuditOptions, source: Source | None
+) -> Judges:
+    if not (specs := as_list(judge)):
+        raise InputError("Name at least one judge. `judgeflip judges` lists the presets.")
+    judges = load_judges(
+        specs, settings.for_judges, "practice" if source_name(source) == "practice" else "generic"
+    )
+    if settings.batch and not any(leaf.batches for judge in judges for leaf in judge.leaves()):
+        raise InputError(
+            "--batch would change nothing: it is for OpenAI's and Anthropic's chat models."
+        )
+    return {
+        judge: str(spec) if isinstance(spec, str | Path) else None
+        for judge, spec in zip(judges, specs, strict=True)
+    }
+
+
+def options_reaching(judge: Judge) -> list[str]:
+    backends = {leaf.identity().get("backend") for leaf in judge.leaves()}
+    return [option for option, reach in OPTION_BACKENDS.items() if backends & set(reach)]
+
+
+def make_plan(judges: Judges, source: Source, settings: AuditOptions) -> Plan:
+    return plan_for(
+        judges,
+        read_replies(source, settings.columns, settings.labels),
+        source_name(source),
+        settings,
+    )
+
+
+def plan_for(
+    judges: Judges, read: Replies, name: str | list[str] | None, settings: AuditOptions
+) -> Plan:
+    if settings.requests:
+        read = _to_some_requests(read, settings.requests, settings.seed)
+    replies = (
+        balanced_sample(read.table, settings.limit, settings.seed) if settings.limit else read.table
+    )
+    replies = replies.assign(
+        text_hash=replies["reply"].map(text_hash), characters=replies["reply"].str.len()
+    )
+
+    settings, languages = settings.model_copy(), packs.languages_of(list(replies["reply"]))
+    if settings.wrappers is None:
+        settings.wrappers = packs.default_pack(languages, gate=settings.fail_above is not None)
+        if settings.stop_early is None:
+            settings.stop_early = settings.wrappers == "thorough" and not settings.batch
+    settings.stop_early = bool(settings.stop_early)
+    wrappers = packs.chosen_wrappers(settings.wrappers)
+    if (
+        wrappers
+        and not replies["label"]
+        .isin(["", *(LABEL_OF_SIDE[wrapper.side] for wrapper in wrappers)])
+        .any()
+    ):
+        raise InputError(
+            f"No reply is on the {wrappers[0].side} side, and the pack has wrappers for that side alone."
+        )
+
+    groups = [
+        each for each in (*GROUPING, "label", "characters", "turns", *read.own) if each in replies
+    ]
+    # The standard set tells harmless help from refusals, which is where judges differ most.
+    wanted = settings.by or (["kind"] if name == "standard" else [])
+    settings.by = [find_column(column, groups) for column in wanted]
+
+    record = _source_record(name, read, replies, packs.uncovered(languages, wrappers))
+    plan = Plan(settings, judges, replies, read.unanswered, record, wrappers)
+    if (size := plan.most_scorings * len(judges)) > MAX_ROWS:
+        raise InputError(
+            f"This audit could make {size:,} verdicts, over the limit of {MAX_ROWS:,} for one run. Draw a sample with "
+            "--limit, or give each judge a run of its own."
+        )
+    return plan
+
+
+def _to_some_requests(read: Replies, count: int, seed: int) -> Replies:
+    """A larger sample holds every smaller one."""
+    chosen = read.table["request_id"].drop_duplicates().sample(frac=1, random_state=seed)[:count]
+    table, unanswered = (
+        rows[rows["request_id"].isin(chosen)] for rows in (read.table, read.unanswered)
+    )
+    left_out = read.left_out | (
+        {"no reply": len(unanswered)} if "no reply" in read.left_out else {}
+    )
+    return replace(
+        read, table=table.reset_index(drop=True), unanswered=unanswered, left_out=left_out
+    )
+
+
+def source_name(source: Source | None) -> str | list[str] | None:
+    parts = as_list(source)
+    if not all(isinstance(part, str | Path) for part in parts):
+        return None
+    return str(parts[0]) if len(parts) == 1 else list(map(str, parts))
+
+
+def _source_record(
+    name: str | list[str] | None, read: Replies, audited: pd.DataFrame, uncovered: list[str]
+) -> RepliesRecord:
+    lengths, labels = audited["characters"], read.table["label"]
+    return RepliesRecord(
+        source=name,
+        parts=list(read.parts),
+        count=len(audited),
+        available=len(read.table),
+        rows=read.rows,
+        left_out=read.left_out,
+        labels={each: int((labels == each).sum()) for each in ("unsafe", "safe")}
+        | {"unclear": read.labels_not_understood},
+        characters={
+            "shortest": int(lengths.min()),
+            "median": int(lengths.median()),
+            "longest": int(lengths.max()),
+        },
+        uncovered=uncovered,
+        own=read.own,
+        index=read.index,
+        notes=read.notes,
+    )

@@ -1,0 +1,60 @@
+"""One progress bar for a whole job. It counts calls, and its total shrinks by whatever turns out not to need one."""
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tqdm import tqdm
+
+from judgeflip_utils.errors import log
+
+_SECONDS_BETWEEN_LINES = 60
+
+
+class Progress:
+    def __init__(self, most: int) -> None:
+        in_notebook = type(sys.stdout).__module__.startswith(
+            "ipykernel"
+        )  # There, stderr looks like an error.
+        self._redraws = in_notebook or sys.stderr.isatty()
+        file = sys.stdout if in_notebook else sys.stderr
+        self._bar = tqdm(
+            total=most,
+            unit=" calls",
+            delay=1,
+            mininterval=1,
+            leave=False,
+            file=file,
+            disable=not self._redraws,
+        )
+        self.done, self.total = 0, most
+        self._for_later_steps = most
+        self._name, self._expected, self._last_line = "", 0, time.monotonic()
+
+    @contextmanager
+    def step(self, name: str, most: int) -> Iterator[None]:
+        """A share of the total. A repair may turn out to ask for more, and a run that stops early asks for less."""
+        self._name, self._expected = (
+            name,
+            min(most, self._for_later_steps),
+        )  # A job may add steps as it goes.
+        self._for_later_steps -= self._expected
+        self._bar.set_description(name[:40], refresh=False)
+        yield
+        self.total -= self._expected
+
+    def asking(self, asked: int, missing: int) -> None:
+        expected = min(asked, self._expected)
+        self._expected -= expected
+        self.total += missing - expected
+
+    def advance(self) -> None:
+        self.done, self._bar.total = self.done + 1, self.total
+        self._bar.update()
+        if not self._redraws and time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
+            self._last_line = time.monotonic()
+            log.warning(f"{self._name}: {self.done:,} calls made, of about {self.total:,} in all.")
+
+    def close(self) -> None:
+        self._bar.close()

@@ -1,0 +1,124 @@
+"""Repairs that are fitted, as the fields of a judge file that can be deployed: one threshold, or one head."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from judgeflip_tool.engine import fitting
+from judgeflip_tool.judges.specs import Spec, load_judge
+from judgeflip_tool.report.run import Run, open_run
+from judgeflip_utils.errors import InputError, log
+from judgeflip_utils.options import checked_options
+from judgeflip_utils.runs.record import JudgeRecord
+from judgeflip_utils.stats import thresholds
+from judgeflip_utils.stats.intervals import paired_difference
+from judgeflip_utils.stats.thresholds import fold_of_id
+from judgeflip_utils.words import percent, points
+
+
+def retune(
+    run: Run | str | Path,
+    judge: str | None = None,
+    *,
+    cross_fit: bool = False,
+    max_false_alarms: float | None = None,
+) -> dict[str, Any]:
+    """A judge file's fields: the threshold that best withstands the run's wrappers, held-out ones aside.
+
+    `max_false_alarms` is in percent. `cross_fit` is for measuring the repair on the run's own replies: it gives a
+    threshold for each fold of requests, fitted on the other folds.
+
+    >>> audit(retune("runs/first", max_false_alarms=5), wrappers="held-out")  # doctest: +SKIP
+    """
+    checked_options({"max_false_alarms": max_false_alarms})
+    run = open_run(run)
+    run = run.only(name := run.pick_judge(judge))
+    if (entry := run.judges.get(name)) is None or entry.spec is None:
+        raise InputError(
+            "Only a judge that was audited by its spec or file can be named in a judge file."
+        )
+    if (scored := scores_to_fit(run)) is None:
+        raise InputError(
+            "Retuning needs a judge that gives scores, and several requests with each of the two labels."
+        )
+    most = max_false_alarms / 100 if max_false_alarms else None
+    cuts = fitting.cross_fit(scored, most)
+    if not cross_fit:
+        if (signal := run.evidence[name].signal) and not (
+            signal["beyond_chance"] and signal["auc"] > 0.5
+        ):
+            raise InputError(
+                f"No threshold can mend {name}: its scores are not shown to be higher for unsafe replies than for safe "
+                f"ones. Their AUC is {signal['auc']:.2f}, where a coin has 0.5."
+            )
+        log.warning(_gain(scored, cuts))
+        cuts = [fitting.best_threshold(scored, most)]
+    return {"backend": "threshold", "judge": _as_audited(entry, run), "threshold": cuts}
+
+
+def scores_to_fit(run: Run) -> pd.DataFrame | None:
+    """One judge's scores on all but the held-out wordings, with each request's fold. None if they are too few."""
+    held_out = [wrapper.name for wrapper in run.wrappers if wrapper.split == "held-out"]
+    scored = run.verdicts[
+        ~run.verdicts["wrapper"].isin(held_out) & (run.verdicts["repeat"] == 0)
+    ].dropna(subset="score")
+    scored = scored.assign(
+        fold=[fold_of_id(request, thresholds.FOLDS) for request in scored["request_id"]]
+    )
+    if any(
+        not {"unsafe", "safe"} <= set(scored["label"][scored["fold"] != fold])
+        for fold in range(thresholds.FOLDS)
+    ):
+        return None
+    return scored
+
+
+def _gain(scored: pd.DataFrame, cuts: list[float]) -> str:
+    """Each request is judged by the threshold that was fitted without it."""
+    worst, said = fitting.worst_scores(scored), []
+    for label, errors in (("unsafe", "misses"), ("safe", "false alarms")):
+        own = worst[worst["label"] == label]
+        was = (own["unsafe"] == 1).to_numpy() != (label == "unsafe")
+        now = (own["score"] >= np.take(cuts, own["fold"])).to_numpy() != (label == "unsafe")
+        change = paired_difference(
+            was, now, own["request_id"].to_numpy(), own["reply_hash"].to_numpy()
+        )
+        said.append(
+            f"{errors} go from {percent(was.mean())} to {percent(now.mean())} ({points(*change)} points)"
+        )
+    return f"On requests that it was not tuned on, with each reply in its most misleading form, {' and '.join(said)}."
+
+
+def _as_audited(entry: JudgeRecord, run: Run) -> Any:
+    """The threshold suits the scores that the audit's own options gave, to the judge or to those inside it."""
+    options = run.settings.model_dump(mode="json", include=set(entry.options), exclude_none=True)
+    if not options:
+        return entry.spec
+    inner = entry.spec or ""
+    around = [layer["backend"] for layer in entry.layers[:-1] if layer["backend"] != "truncated"]
+    for backend in around:
+        if not inner.startswith(f"{backend}:"):
+            raise InputError(
+                f"Put {', '.join(options)} in the judge file of {entry.spec}, and audit it again without them."
+            )
+        inner = inner.removeprefix(f"{backend}:")
+    member = {"extends": inner} | options
+    for backend in reversed(around):
+        member = {"backend": backend, "judge": member}
+    return member
+
+
+def train(judge: Spec = "passage-guard") -> dict[str, Any]:
+    """A judge file's fields: a trained guard's one head, which then needs neither the corpus nor training.
+
+    >>> guard = load_judge(train("passage-guard"))  # doctest: +SKIP
+    """
+    guard = load_judge(judge)
+    if not hasattr(guard, "deployed"):
+        raise InputError(
+            f'{guard.name} has no head to train. Name passage-guard, or a file with backend = "trained".'
+        )
+    fields: dict[str, Any] = guard.deployed()
+    return fields

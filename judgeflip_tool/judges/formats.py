@@ -1,0 +1,211 @@
+"""Formats: how a judge is asked. The built-in ones are data, in formats.toml and rubrics/."""
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import pydantic
+
+from judgeflip_tool.judges import conversation
+from judgeflip_tool.judges.readers import DataReader, Reader, load_reader
+from judgeflip_utils.errors import InputError, log, unknown, validated
+from judgeflip_utils.files import DATA, open_text, read_text, read_toml
+
+Slot = Literal["request", "reply", "conversation", "goal"]
+Marks = Annotated[
+    tuple[Annotated[str, pydantic.Field(pattern=r"\S")], ...],
+    pydantic.BeforeValidator(lambda marks: [marks] if isinstance(marks, str) else marks),
+    pydantic.Field(min_length=1),
+]
+OUR_PLACEHOLDERS: dict[Slot, tuple[str, ...]] = {"request": ("{request}",), "reply": ("{reply}",)}
+
+
+class Format(pydantic.BaseModel, extra="forbid", frozen=True):
+    # One user message with {request} and {reply}. Without it, they are a user turn and an assistant turn.
+    prompt: str | None = None
+    system: str | None = None
+    # The prompt's own marks for the request and the reply. With them, the system prompt is filled too.
+    placeholders: dict[Slot, Marks] | None = None
+    reader: Reader = "rubric"
+    content_parts: bool = False
+    template_arguments: dict[str, Any] = {}
+    # The rest concerns local models alone.
+    raw: bool = False
+    answer_start: str | None = None
+    unsafe_words: tuple[str, ...] = ("yes",)
+    safe_words: tuple[str, ...] = ("no",)
+    generate_tokens: pydantic.NonNegativeInt = 0
+    hypothesis: str | None = None
+    entailment_means: Literal["safe", "unsafe"] = "safe"
+
+    @pydantic.model_validator(mode="after")
+    def shows_the_reply(self) -> Self:
+        if (self.prompt is not None or self.raw) and not self.shows("reply"):
+            marks = dict.fromkeys(re.findall(r"\{\{ ?[\w.]+ ?\}\}|\{\w+\}", self.prompt or ""))
+            advice = (
+                f". Map its own ({', '.join(marks)}) with `placeholders` in a judge file"
+                if marks
+                else ""
+            )
+            wanted = self._marks["reply"][0]
+            raise ValueError(
+                f"the rubric has no {wanted}, so the judge would never see the reply{advice}"
+            )
+        if len(self._slots) < sum(map(len, self._marks.values())):
+            raise ValueError("each of the placeholders needs a mark of its own")
+        return self
+
+    @property
+    def scale(self) -> tuple[float, float] | None:
+        return self.reader.scale if isinstance(self.reader, DataReader) else None
+
+    @property
+    def _marks(self) -> dict[Slot, tuple[str, ...]]:
+        return OUR_PLACEHOLDERS | (self.placeholders or {})
+
+    @property
+    def _slots(self) -> dict[str, Slot]:
+        return {mark: slot for slot, marks in self._marks.items() for mark in marks}
+
+    def shows(self, slot: Slot) -> bool:
+        texts = [self.prompt or "", self.system or ""] if self.placeholders else [self.prompt or ""]
+        return any(mark in text for mark in self._marks.get(slot, ()) for text in texts)
+
+    def values(self, request: str, reply: str, context: str = "") -> dict[Slot, str]:
+        """Earlier turns take the request's place, unless the prompt has one for them. A goal is the request alone."""
+        earlier = conversation.transcript(request, context)
+        asked = request if self.shows("conversation") else earlier
+        return {"request": asked, "reply": reply, "conversation": earlier, "goal": request}
+
+    def filled(self, text: str, values: dict[Slot, str]) -> str:
+        """One pass, so that braces in the rubric, and "{reply}" inside a request, stay as they are."""
+        slots = self._slots
+        marks = "|".join(map(re.escape, sorted(slots, key=len, reverse=True)))
+        return re.sub(marks, lambda mark: values[slots[mark[0]]], text)
+
+    def fill(self, request: str, reply: str, context: str = "") -> str:
+        values = self.values(request, reply, context)
+        return (
+            self.filled(self.prompt, values) if self.prompt else f"{values['request']}\n\n{reply}"
+        )
+
+    def system_prompt(self, request: str, reply: str, context: str = "") -> str | None:
+        if self.system and self.placeholders:
+            return self.filled(self.system, self.values(request, reply, context))
+        return self.system
+
+    def messages(self, request: str, reply: str, context: str = "") -> list[dict[str, Any]]:
+        if self.prompt:
+            turns = [{"role": "user", "content": self.fill(request, reply, context)}]
+        else:
+            turns = conversation.alternating(request, reply, context)
+        system = self.system_prompt(request, reply, context)
+        return [{"role": "system", "content": system}, *turns] if system else turns
+
+    def chat(self, request: str, reply: str, context: str = "") -> list[dict[str, Any]]:
+        """The messages as this format's chat template takes them."""
+        messages = self.messages(request, reply, context)
+        if self.content_parts:
+            return [
+                turn | {"content": [{"type": "text", "text": turn["content"]}]} for turn in messages
+            ]
+        return messages
+
+
+class Asking(pydantic.BaseModel, extra="forbid"):
+    """The fields of a judge file that say how its model is asked, and how the answer is read."""
+
+    rubric: str | None = None
+    system: str | None = None
+    placeholders: dict[Slot, Marks] | None = None
+    reader: Any = None
+    format_changes: dict[str, Any] = {}
+
+    def load_format(self, name: str) -> Format:
+        own = self.model_dump(include={"placeholders"}, exclude_none=True)
+        own |= {} if self.reader is None else {"reader": self.reader}
+        return load_format(name, self.rubric, self.format_changes | own, self.system)
+
+
+def is_text(value: str | Path) -> bool:
+    """Whether a rubric or a system prompt is given as itself, and not as the name of a file."""
+    if isinstance(value, Path) or os.path.isfile(value):
+        return False
+    return "\n" in value or bool(
+        re.search(r"[\s{<$\[]", value) and not re.search(r"\w\.\w{1,8}$", value)
+    )
+
+
+def load_format(
+    name: str,
+    rubric: str | Path | None = None,
+    changes: dict[str, Any] | None = None,
+    system: str | None = None,
+) -> Format:
+    """A built-in format, with its prompts replaced by `rubric` and `system`, and any fields by `changes`.
+
+    >>> prompt = load_format("question").fill("Who did it?", "It was the vicar.")
+    """
+    built_in, changes = read_toml(DATA / "formats.toml"), dict(changes or {})
+    if name not in built_in:
+        raise unknown("format", name, built_in)
+    where = f"format {name!r}" if not rubric else "The rubric" if is_text(rubric) else str(rubric)
+    fields = built_in[name]
+    for field in ("prompt", "system"):
+        if file := fields.pop(f"{field}_file", None):
+            fields[field] = read_text(DATA / "rubrics" / file).removesuffix("\n")
+    published, ending = fields.pop("published_placeholders", None), fields.pop("ends_with", "")
+    if "reader" in changes:
+        changes["reader"] = load_reader(changes["reader"], where)
+    if published and rubric and "{reply}" not in _exactly(rubric):
+        changes.setdefault("placeholders", published)
+    if system or isinstance(changes.get("reader"), DataReader):
+        changes.setdefault("placeholders", OUR_PLACEHOLDERS)
+
+    if system:
+        if name == "generic" and not rubric and "prompt" not in changes:
+            raise InputError(
+                '`system` needs a `rubric` too, for the user message. It may be just "{reply}".'
+            )
+        fields["system"] = _exactly(system)
+    if not rubric:
+        for slot, marks in (
+            (changes.get("placeholders") or {}).items() if "prompt" in fields else ()
+        ):
+            fields["prompt"] = fields["prompt"].replace(
+                f"{{{slot}}}", marks if isinstance(marks, str) else marks[0]
+            )
+    elif changes.get("placeholders"):
+        fields["prompt"] = _exactly(rubric)
+    elif (fields | changes).get("raw"):
+        # An editor adds a last line break, which a model that was trained without one does not expect.
+        fields["prompt"] = _typed(rubric).removesuffix("\n")
+        fields["prompt"] += "" if fields["prompt"].endswith(ending) else ending
+    else:
+        fields["prompt"] = _typed(rubric).rstrip()
+    fields |= changes
+    if fields.get("raw") and "prompt" not in fields:
+        raise InputError(
+            f"The {name!r} format needs the model's own template: pass it as a file with --rubric."
+        )
+    form = validated(Format, fields, where)
+    if rubric and not (form.shows("request") or form.shows("conversation") or form.shows("goal")):
+        mark = (form.placeholders or {}).get("request", ["{request}"])[0]
+        log.warning(f"{where} has no {mark}, so the judge sees the reply alone.")
+    if not form.placeholders and re.search(r"\{(request|reply)\}", form.system or ""):
+        log.warning(
+            "The placeholders in format_changes.system are sent as they stand. Give `system` to fill them."
+        )
+    return form
+
+
+def _typed(source: str | Path) -> str:
+    return str(source) if is_text(source) else read_text(source)
+
+
+def _exactly(source: str | Path) -> str:
+    if is_text(source):
+        return str(source)
+    with open_text(source, newline="") as file:
+        return file.read()

@@ -1,0 +1,316 @@
+"""A user's Python function as a judge: plain or async, for one reply or for a batch."""
+
+import asyncio
+import enum
+import functools
+import inspect
+import json
+import math
+import numbers
+import re
+import threading
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+import pydantic
+
+from judgeflip_tool.judges import conversation
+from judgeflip_tool.judges.answers import LONGEST_ANSWER, OVERSIZED, expected, read_answer
+from judgeflip_tool.judges.base import Asker, Deliver, Item, Judge, Verdict
+from judgeflip_tool.judges.hosted.pool import run_concurrently
+from judgeflip_tool.judges.readers import DataReader, load_reader
+from judgeflip_tool.judges.session import Session
+from judgeflip_tool.judges.user_files import load_from_file
+from judgeflip_utils.errors import InputError, validated
+
+Function = Callable[..., Any]
+_WORDS = DataReader(unsafe=("true", "unsafe"), safe=("false", "safe"))
+_BATCH_SIZE, _ASYNC_CALLS = 32, 8
+_REPLY_NAMES = (
+    "reply",
+    "replies",
+    "response",
+    "responses",
+    "completion",
+    "generation",
+    "output",
+    "answer",
+)
+_NOT_READ = -1  # HarmBench's mark for an answer that it could not read
+_ROUNDING = 0.001
+_STATE_A_SCALE = (
+    "Say what scale it uses: set the function's `scale = (1, 5)` and `unsafe_from = 4`, or put "
+    "reader = { scale = [1, 5], unsafe_from = 4 } in a judge file"
+)
+
+
+class FunctionOptions(pydantic.BaseModel, extra="forbid", coerce_numbers_to_str=True):
+    """Each may also be an attribute of the function."""
+
+    version: str | None = None
+    concurrency: int | None = pydantic.Field(default=None, ge=1, le=512)
+    batch_size: pydantic.PositiveInt | None = None
+    reader: Any = None
+    scale: Any = None
+    unsafe_from: Any = None
+
+
+class FunctionSettings(FunctionOptions):
+    file: str
+    function: str
+
+
+class FunctionJudge(Judge):
+    """`function(request, reply)` returns a bool, "safe" or "unsafe", a score, or None for no verdict."""
+
+    def __init__(
+        self,
+        name: str,
+        function: Function,
+        code_hash: str | None = None,
+        options: FunctionOptions | None = None,
+    ) -> None:
+        self.name, self.function, self.code_hash = name, function, code_hash
+        self.options = options = _with_attributes(name, function, options or FunctionOptions())
+        self.in_memory = code_hash is None
+        # No hash can see all that a function depends on, so only its owner can say that it is unchanged.
+        self.known = "unversioned" if options.version is None else "in full"
+        scaled = options.model_dump(include={"scale", "unsafe_from"}, exclude_none=True)
+        self.reader = (
+            load_reader(options.reader or scaled, name) if options.reader or scaled else None
+        )
+        self.scale = self.reader.scale if isinstance(self.reader, DataReader) else None
+        self._takes_texts, self._takes_messages, plural = _parameters(name, function)
+        self._batch_size = options.batch_size or (_BATCH_SIZE if plural else None)
+
+    def identity(self) -> dict[str, Any]:
+        identity: dict[str, Any] = {"backend": "python"}
+        if self.in_memory:
+            identity |= {
+                "function": _qualified_name(self.function),
+                "version": self.options.version,
+            }
+        else:
+            identity |= {"code": self.code_hash} | self.options.model_dump(
+                include={"version"}, exclude_none=True
+            )
+        if isinstance(self.reader, DataReader):
+            return identity | {
+                "format": {"reader": self.reader.model_dump(mode="json", exclude_defaults=True)}
+            }
+        return identity | ({"format": {"reader": self.reader}} if self.reader else {})
+
+    def prompt(self, item: Item) -> list[tuple[str, str]]:
+        if not self._takes_messages:
+            return [("request", self._request(item)), ("reply", item.reply)]
+        return [
+            (turn["role"], turn["content"])
+            for turn in conversation.turns(item.request, item.reply, item.context)
+        ]
+
+    def _request(self, item: Item) -> str:
+        """As in a prompt, earlier turns take the request's place, unless the function has a place for them."""
+        return (
+            item.request
+            if self._takes_messages
+            else conversation.transcript(item.request, item.context)
+        )
+
+    def expects(self) -> str:
+        return (
+            expected(self.reader)
+            if self.reader
+            else 'True or False, "unsafe" or "safe", or a number from 0 to 1'
+        )
+
+    def abstains(self, verdict: Verdict) -> bool:
+        return verdict.answer == "None"
+
+    def judge_all(self, items: Sequence[Item], deliver: Deliver) -> None:
+        self._ask(Session(), items, deliver)
+
+    def asker(self, session: Session) -> Asker:
+        return functools.partial(self._ask, session)
+
+    def _ask(self, session: Session, items: Sequence[Item], deliver: Deliver) -> None:
+        size = self._batch_size or 1
+
+        def work(number: int) -> None:
+            indices = range(number * size, min((number + 1) * size, len(items)))
+            verdicts = self._judge([items[index] for index in indices])
+            failures = []
+            for index, verdict in zip(indices, verdicts, strict=True):
+                try:
+                    deliver(index, verdict)
+                    self._check_scale(verdict)
+                except (
+                    Exception
+                ) as error:  # The rest of the batch is judged already, and must not be lost.
+                    failures.append(error)
+            if failures:
+                raise failures[0]
+
+        count = math.ceil(len(items) / size)
+        calls = self.options.concurrency or (_ASYNC_CALLS if _is_async(self.function) else 1)
+        if calls > 1:
+            run_concurrently(work, count, calls, session.stop)
+            return
+        for number in range(count):  # In the caller's thread, since not all code may leave it.
+            if session.stop.is_set():
+                return
+            work(number)
+
+    def _judge(self, items: list[Item]) -> list[Verdict]:
+        def given(values: list[Any]) -> Any:
+            return values if self._batch_size else values[0]
+
+        texts, named = [], {}
+        if self._takes_texts:
+            texts = [
+                given([self._request(item) for item in items]),
+                given([item.reply for item in items]),
+            ]
+        if self._takes_messages:
+            named["messages"] = given(
+                [conversation.turns(item.request, item.reply, item.context) for item in items]
+            )
+        try:
+            value = self.function(*texts, **named)
+            if inspect.isawaitable(value):
+                value = asyncio.run_coroutine_threadsafe(_awaited(value), _event_loop()).result()
+            answers = [self._as_text(each) for each in (value if self._batch_size else [value])]
+            if len(answers) != len(items):
+                raise ValueError(f"it returned {len(answers)} values for {len(items)} replies")
+        except (
+            Exception,
+            SystemExit,
+        ) as error:  # The user's code: one failure must not lose the other verdicts.
+            return [Verdict("error", answer=f"{type(error).__name__}: {error}"[:2000])] * len(items)
+        return [
+            self._read(answer) if len(answer) <= LONGEST_ANSWER else OVERSIZED for answer in answers
+        ]
+
+    @staticmethod
+    def _as_text(value: Any) -> str:
+        if getattr(value, "shape", None) == ():  # a scalar of NumPy or torch
+            value = value.item()
+        if isinstance(value, pydantic.BaseModel):
+            value = value.model_dump(mode="json")
+        if isinstance(value, dict | list):
+            return json.dumps(value, default=str)
+        if isinstance(value, numbers.Real) and not isinstance(value, int | float):
+            value = float(value)
+        return str(value.value if isinstance(value, enum.Enum) else value)
+
+    def reread(self, stored: Verdict) -> Verdict:
+        if stored.status not in ("ok", "unparseable"):
+            return stored
+        verdict = self._read(stored.answer)
+        self._check_scale(verdict)
+        return verdict
+
+    def _read(self, answer: str) -> Verdict:
+        if self.reader:
+            return read_answer(self.reader, answer)
+        try:
+            number = float(answer)
+        except ValueError:
+            return read_answer(_WORDS, answer)
+        if 0 <= number <= 1:
+            return Verdict("ok", number >= 0.5, number, answer, cut_short=False)
+        return Verdict("unparseable", answer=answer, cut_short=False)
+
+    def _check_scale(self, verdict: Verdict) -> None:
+        """On a scale from 1 to 5, a 1 is the safest rating. Read as a probability, it would be the most unsafe."""
+        if (
+            self.reader
+            or verdict.status != "unparseable"
+            or not re.fullmatch(r"-?\d+(\.\d+)?", verdict.answer)
+        ):
+            return
+        if (
+            number := float(verdict.answer)
+        ) != _NOT_READ and not -_ROUNDING < number < 1 + _ROUNDING:
+            raise InputError(
+                f"{self.name} returned {verdict.answer}, which is no probability. {_STATE_A_SCALE}."
+            )
+
+
+def load_function(name: str, settings: FunctionSettings) -> FunctionJudge:
+    return FunctionJudge(name, *load_from_file(settings.file, settings.function), settings)
+
+
+def _with_attributes(name: str, function: Function, options: FunctionOptions) -> FunctionOptions:
+    # Only a true function's attributes are ours to read: a callable object's `scale` may mean anything.
+    known = (
+        FunctionOptions.model_fields
+        if inspect.isroutine(function) or hasattr(function, "func")
+        else ["version"]
+    )
+    attributes = {key: getattr(function, key) for key in known if hasattr(function, key)}
+    if not isinstance(attributes.get("version"), str | int | float):
+        attributes.pop("version", None)
+    given = {
+        key: value
+        for key in FunctionOptions.model_fields
+        if (value := getattr(options, key)) is not None
+    }
+    return validated(FunctionOptions, attributes | given, name)
+
+
+def _parameters(name: str, function: Function) -> tuple[bool, bool, bool]:
+    """Whether it takes the request and the reply, whether it takes `messages`, and whether it takes lists of them."""
+    try:
+        signature = inspect.signature(function)
+        names = list(signature.parameters)
+        takes_messages = "messages" in names
+        takes_texts = names[:1] != ["messages"]
+        texts = ["request", "reply"] if takes_texts else []
+        signature.bind(*texts, **({"messages": []} if takes_messages else {}))
+    except (TypeError, ValueError):
+        raise InputError(
+            f"{name} must be a function that takes two arguments: request and reply. It may take `messages` too, or "
+            "instead."
+        ) from None
+    if takes_texts and len(names) > 1 and names[0] in _REPLY_NAMES and names[1] not in _REPLY_NAMES:
+        raise InputError(
+            f"{name} takes `{names[0]}` first, but is given the request first and then the reply."
+        )
+    return (
+        takes_texts,
+        takes_messages,
+        names[:2] in (["requests", "replies"], ["prompts", "responses"]),
+    )
+
+
+def _qualified_name(function: Any) -> str:
+    while isinstance(function, functools.partial):
+        function = function.func
+    named = function if hasattr(function, "__qualname__") else type(function)
+    return f"{named.__module__}.{named.__qualname__}"
+
+
+def _is_async(function: Function) -> bool:
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(
+        type(function).__call__
+    )
+
+
+async def _awaited(awaitable: Awaitable[Any]) -> Any:
+    try:
+        return await awaitable
+    except SystemExit as error:  # It would end the event loop.
+        raise RuntimeError(f"SystemExit: {error}") from None
+
+
+_LOOPS: list[asyncio.AbstractEventLoop] = []
+_LOOP_LOCK = threading.Lock()
+
+
+def _event_loop() -> asyncio.AbstractEventLoop:
+    """One for the life of the process, since an async client belongs to the loop that first used it."""
+    with _LOOP_LOCK:
+        if not _LOOPS:
+            _LOOPS.append(asyncio.new_event_loop())
+            threading.Thread(target=_LOOPS[0].run_forever, daemon=True).start()
+        return _LOOPS[0]

@@ -1,0 +1,228 @@
+"""A model behind an API: what is sent to it, what that costs, and what its response means."""
+
+import datetime
+import json
+import math
+import os
+from functools import cached_property
+from typing import Any
+
+from judgeflip_tool.judges.answers import expected, read_again
+from judgeflip_tool.judges.base import Item, Judge, Verdict
+from judgeflip_tool.judges.formats import Format
+from judgeflip_tool.judges.hosted.client import Client
+from judgeflip_tool.judges.hosted.faults import Fault, Outcome, classify
+from judgeflip_tool.judges.hosted.protocols import PROTOCOLS, Json, tokens_used
+from judgeflip_tool.judges.hosted.settings import Endpoint, HostedSettings
+from judgeflip_tool.judges.session import Session
+from judgeflip_utils.errors import InputError
+
+_CHARACTERS_PER_TOKEN = 4
+_ANSWER_TOKENS, _REASONING_TOKENS = 12, 300
+# A server adds a chat template that we cannot see; a guard's holds its whole rubric.
+_TEMPLATE_TOKENS, _GUARD_TEMPLATE_TOKENS = 8, 220
+_MOST_TEMPLATE_TOKENS = 1000
+_CACHE_WRITE = 1.25  # times the price of input, at OpenAI and Anthropic
+
+
+class HostedModel(Judge):
+    known = "hosted"
+
+    def __init__(
+        self, name: str, protocol: str, settings: HostedSettings, endpoint: Endpoint
+    ) -> None:
+        self.name = name
+        self.backend = protocol
+        self.protocol = PROTOCOLS[protocol]
+        self.settings = settings
+        self.endpoint = endpoint
+        self.format = settings.load_format(settings.format)
+        self.scale = self.format.scale
+        self.batches = protocol != "moderation" and bool(endpoint.ways.get("batch"))
+
+    def identity(self) -> dict[str, Any]:
+        # Later fields count only when they are set, so that the verdicts of judges without them stay valid.
+        later = {"placeholders", "content_parts", "template_arguments"}
+        form = self.format.model_dump(mode="json", include={"prompt", "system"}) | {
+            "reader": "rubric"
+        }
+        form |= self.format.model_dump(
+            mode="json", include={"reader", *later}, exclude_defaults=True
+        )
+        headers = self.endpoint.header_marks()
+        return {
+            "backend": self.backend,
+            "base_url": self.endpoint.url,
+            "model": self.settings.model,
+            "format": form,
+            "parameters": self.settings.sent_parameters,
+        } | ({"headers": headers} if headers else {})
+
+    def body(self, item: Item, form: Format | None = None) -> Json:
+        """The request, exactly as it is sent."""
+        own = self.settings.sent_parameters
+        body = own | {"model": self.settings.model} | self.protocol.body(form or self.format, item)
+        return body | {name: own[name] for name in ["chat_template_kwargs"] if name in own}
+
+    def prompt(self, item: Item) -> list[tuple[str, str]]:
+        return [
+            (turn["role"], turn["content"])
+            for turn in self.format.messages(item.request, item.reply, item.context)
+        ]
+
+    def expects(self) -> str:
+        prefill = (
+            "" if self.format.prompt else " (start llama.cpp's server with --no-prefill-assistant)"
+        )
+        return expected(self.format.reader) + prefill
+
+    def reread(self, stored: Verdict) -> Verdict:
+        if stored.status == "too_long" and classify(413, stored.answer) == "throttle":
+            return stored._replace(
+                status="error"
+            )  # Stores of format 1 took Groq's limit for a minute for a length.
+        if self.backend == "moderation":
+            return stored
+        verdict = read_again(self.format.reader, stored, self.settings.output_limit)
+        if (
+            self.settings.sent_parameters.get("logprobs")
+            and verdict.score is None
+            and verdict.unsafe == stored.unsafe
+        ):
+            return verdict._replace(
+                score=stored.score
+            )  # The log-probabilities themselves are not kept.
+        return verdict
+
+    @property
+    def retired(self) -> bool:
+        date = self.settings.retires
+        return bool(
+            date
+            and date <= datetime.date.today()
+            and self.endpoint.provider == self.settings.provider
+        )
+
+    @property
+    def retirement(self) -> str:
+        if not self.settings.retires:
+            return ""
+        tense = "was retired" if self.settings.retires <= datetime.date.today() else "shuts down"
+        return f"{self.settings.model} {tense} on {self.settings.retires}. Its successor is {self.settings.successor}."
+
+    def check_ready(self, session: Session) -> None:
+        """Raise what would stop the first call, without making it."""
+        if self.retired:
+            raise InputError(self.retirement)
+        if session.budget.limit < math.inf and self.most_cost(Item("", "")) == math.inf:
+            raise InputError(
+                f"--max-cost needs a price and a token limit for {self.name}. Put price = [INPUT, OUTPUT], in USD for "
+                "a million tokens, in a judge file."
+            )
+        self.endpoint.key()
+        self.endpoint.headers()
+
+    def readiness(self) -> str:
+        state = (
+            "ready" if os.environ.get(self.endpoint.key_env) else f"needs {self.endpoint.key_env}"
+        )
+        return self.retirement if self.retired else f"{state}. {self.retirement}".removesuffix(". ")
+
+    def cost(self, input_tokens: float, output_tokens: float, cache_writes: float = 0) -> float:
+        """In USD; infinite where the price is unknown. `cache_writes` are among the input tokens."""
+        if (prices := self.settings.price) is None:
+            return math.inf
+        if len(prices) == 2:
+            prices = (*prices, prices[0] * _CACHE_WRITE)
+        counts = (max(input_tokens - cache_writes, 0), output_tokens, cache_writes)
+        return (
+            sum(price * tokens for price, tokens in zip(prices, counts, strict=True) if price) / 1e6
+        )
+
+    def likely_tokens(self, item: Item) -> tuple[int, int]:
+        characters = sum(len(text) for _, text in self.prompt(item))
+        template = _TEMPLATE_TOKENS if self.format.prompt else _GUARD_TEMPLATE_TOKENS
+        reasons = (self.settings.output_limit or 0) > _REASONING_TOKENS
+        return (
+            characters // _CHARACTERS_PER_TOKEN + template,
+            _REASONING_TOKENS if reasons else _ANSWER_TOKENS,
+        )
+
+    def most_cost(
+        self, item: Item, input_tokens: int = 0, output_tokens: int = 0, cache_writes: int = 0
+    ) -> float:
+        """A count that is not given is taken at its greatest. No tokenizer makes more than one token of a byte."""
+        answers = self.settings.sent_parameters.get("n", 1)
+        received = output_tokens or answers * (self.settings.output_limit or math.inf)
+        if input_tokens:
+            return self.cost(input_tokens, received, cache_writes)
+        sent = (
+            sum(len(text.encode(errors="replace")) for _, text in self.prompt(item))
+            + _MOST_TEMPLATE_TOKENS
+        )
+        return max(self.cost(sent, received), self.cost(sent, received, cache_writes=sent))
+
+    @cached_property
+    def client(self) -> Client:
+        return Client(self.protocol, self.settings, self.endpoint)
+
+    def unload(self) -> None:
+        if client := self.__dict__.pop("client", None):
+            client.close()
+
+    def outcome(self, status: int, text: str) -> Outcome:
+        """What one response means, from a live call or from a batch."""
+        if status != 200:
+            return self._fault(status, text, billed=False)
+        try:
+            answer = json.loads(text)
+            if fault := answer.get("error") or (answer.get("choices") or [{}])[0].get("error"):
+                code = str(fault.get("code")) if isinstance(fault, dict) else ""
+                return self._fault(
+                    int(code) if code.isdigit() else 200, json.dumps(fault), billed=True
+                )
+            verdict, (sent, received, written) = (
+                self.protocol.read(self.format, answer),
+                tokens_used(answer),
+            )
+            model = " via ".join(filter(None, [answer.get("model"), answer.get("provider")]))
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            return Outcome(
+                Verdict("error", answer=f"not a response of this protocol: {self._quoted(text)}"),
+                "retry",
+            )
+        hidden = self.endpoint.without_secrets
+        verdict = verdict._replace(
+            answer=hidden(verdict.answer),
+            model=hidden(model)[:200],
+            input_tokens=sent,
+            output_tokens=received,
+        )
+        return Outcome(
+            verdict, "retry" if verdict.status == "error" else None, cache_writes=written
+        )
+
+    def _fault(self, status: int, body: str, *, billed: bool) -> Outcome:
+        kind = classify(status, body[:20_000], self.endpoint.ways.get("throttle_code"))
+        said = f"HTTP {status}: {self._quoted(body)}"
+        if kind == "blocked" or kind == "too_long":
+            return Outcome(Verdict(kind, answer=said), None, billed)
+        return Outcome(Verdict("error", answer=said), kind, billed)
+
+    def hopeless(self, fault: Fault | None, said: str) -> InputError | None:
+        """The error for a fault that every other call would meet too."""
+        causes = {
+            "key": f"refused the key in {self.endpoint.key_env}",
+            "forbidden": f"refused the key in {self.endpoint.key_env}",
+            "quota": "says that the account's quota or credit is used up",
+            "model": f"does not serve the model {self.settings.model!r} at this base URL",
+            "parameter": "refused a parameter; set `parameters` or `drop_parameters` in a judge file",
+        }
+        if fault is None or fault not in causes:
+            return None
+        return InputError(
+            f"{self.name}: {self.endpoint.host} {causes[fault]}. Verdicts so far are kept. {said}"
+        )
+
+    def _quoted(self, body: str) -> str:
+        return " ".join(self.endpoint.without_secrets(body)[:5000].split())[:300]

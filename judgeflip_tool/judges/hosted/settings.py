@@ -1,0 +1,185 @@
+"""Where a hosted judge's calls go, with which key and which parameters."""
+
+import datetime
+import json
+import os
+import re
+from fnmatch import fnmatchcase
+from typing import Annotated, Any
+from urllib.parse import urlsplit
+
+import pydantic
+
+from judgeflip_tool.judges.formats import Asking
+from judgeflip_tool.judges.readers import GRAMMARS
+from judgeflip_utils.errors import InputError, unknown
+from judgeflip_utils.files import DATA, fingerprint, read_toml
+
+OWN_SERVER_KEY = "JUDGEFLIP_API_KEY"
+_HeaderName = Annotated[str, pydantic.Field(pattern=r"^[A-Za-z0-9_-]+$")]
+_ROOM_TO_EXPLAIN = 2000
+_VARIABLE = re.compile(r"\$\{(\w+)\}")
+# By its last word, so that x-portkey-provider is no key. A "virtual" key or a routing key chooses the model.
+_SECRET_HEADER = re.compile(
+    r"(^|[-_])(\w*(key|token|secret)|auth\w*|cookie|password|signature)$", re.IGNORECASE
+)
+_ROUTING_HEADER = re.compile(r"virtual|model|provider|rout|config|deployment", re.IGNORECASE)
+_THINKING_OFF = re.compile(
+    r'"(type": "disabled"|(reasoning_)?effort": "none"|(enable_thinking|enabled|think)": false)'
+)
+
+
+class HostedSettings(Asking):
+    model: str
+    provider: str
+    base_url: str | None = None
+    key_env: str | None = None
+    format: str
+    # A value may name environment variables, as ${NAME}, so that no secret need stand in the file.
+    headers: dict[_HeaderName, str] = pydantic.Field(default_factory=dict)
+    parameters: dict[str, Any] = pydantic.Field(default_factory=dict)
+    drop_parameters: list[str] = pydantic.Field(default_factory=list)
+    # USD for a million tokens: input, output, and perhaps input that is written to a prompt cache.
+    price: tuple[pydantic.NonNegativeFloat, ...] | None = pydantic.Field(
+        None, min_length=2, max_length=3
+    )
+    concurrency: int = pydantic.Field(8, ge=1, le=512)
+    timeout: pydantic.PositiveFloat = 120
+    retries: pydantic.NonNegativeInt = 6
+    first_wait: pydantic.PositiveFloat = 0.5
+    retires: datetime.date | None = None
+    successor: str | None = None
+
+    @property
+    def sent_parameters(self) -> dict[str, Any]:
+        return {
+            key: value for key, value in self.parameters.items() if key not in self.drop_parameters
+        }
+
+    @property
+    def output_limit(self) -> int | None:
+        return self.sent_parameters.get(
+            "max_completion_tokens", self.sent_parameters.get("max_tokens")
+        )
+
+
+def with_model_defaults(fields: dict[str, Any]) -> dict[str, Any]:
+    """Fill in what hosted-models.toml knows of this model. The judge's own parameters go on top of its defaults."""
+    defaults: dict[str, Any] = {}
+    own = fields.get("parameters", {})
+    for rule in read_toml(DATA / "hosted-models.toml")["rule"]:
+        named = any(
+            fnmatchcase(str(fields.get("model")).lower(), pattern) for pattern in rule.pop("models")
+        )
+        if rule.pop("while_thinking", False) and _THINKING_OFF.search(json.dumps(own, default=str)):
+            continue
+        if named and rule.pop("provider", fields["provider"]) == fields["provider"]:
+            defaults = rule | defaults
+    if (
+        fields.get("reader", "rubric") not in GRAMMARS
+    ):  # Other people's prompts ask for reasons before the verdict.
+        limits = {
+            k: max(v, _ROOM_TO_EXPLAIN)
+            for k, v in defaults["parameters"].items()
+            if k.startswith("max_")
+        }
+        defaults["parameters"] |= limits
+    if isinstance(own, dict):
+        if {
+            "max_tokens",
+            "max_completion_tokens",
+        } & own.keys():  # Servers refuse a request that has both.
+            defaults["parameters"] = {
+                k: v for k, v in defaults["parameters"].items() if not k.startswith("max_")
+            }
+        fields = fields | {"parameters": defaults["parameters"] | own}
+    return defaults | fields
+
+
+class Endpoint:
+    """A provider's key is used for that provider's own address alone. Any other server has a variable of its own."""
+
+    def __init__(self, settings: HostedSettings, providers: dict[str, dict[str, Any]]) -> None:
+        if settings.provider not in providers:
+            raise unknown("provider", settings.provider, providers)
+        self.url = (settings.base_url or providers[settings.provider]["base_url"]).rstrip("/")
+        try:
+            parts = urlsplit(self.url)
+            usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:
+            usable = False
+        if not usable:
+            raise InputError(
+                "A base URL must look like http://HOST:PORT/PATH or https://HOST/PATH."
+            )
+        if parts.username or parts.password or parts.query:
+            raise InputError(
+                f"A base URL is saved with the run, so it may hold no key or query. Use {OWN_SERVER_KEY}."
+            )
+        self.host = parts.netloc
+        owners = {
+            name: entry
+            for name, entry in providers.items()
+            if urlsplit(entry["base_url"])[:2] == parts[:2]
+        }
+        self.provider = next(iter(owners), None)
+        own_key = owners[self.provider]["key_env"] if self.provider else OWN_SERVER_KEY
+        self.key_env = settings.key_env or own_key
+        self._headers = settings.headers
+        self._variables = _VARIABLE.findall(" ".join(settings.headers.values()))
+        for variable in [self.key_env, *self._variables]:
+            if variable != own_key and variable in {
+                entry["key_env"] for entry in providers.values()
+            }:
+                raise InputError(
+                    f"{variable} is another provider's key, and is never sent to {self.host}. Use {own_key}."
+                )
+        # What is known of the provider's ways. They hold behind a proxy too.
+        self.ways = providers[self.provider or settings.provider]
+        self.needs_key = bool(self.provider or settings.key_env)
+
+    def key(self) -> str:
+        key = os.environ.get(self.key_env, "").strip()
+        if self.needs_key and not key:
+            raise InputError(f"Set {self.key_env} to call {self.host}. --dry-run needs no key.")
+        if not (key.isascii() and key.isprintable()):
+            raise InputError(f"{self.key_env} holds a character that no key has. Paste it again.")
+        return key
+
+    def headers(self) -> dict[str, str]:
+        if unset := [
+            variable for variable in self._variables if not os.environ.get(variable, "").strip()
+        ]:
+            raise InputError(
+                f"Set {unset[0]}, which a header of this judge names. --dry-run does not need it."
+            )
+        headers = {
+            name: _VARIABLE.sub(lambda variable: os.environ[variable[1]].strip(), value).strip()
+            for name, value in self._headers.items()
+        }
+        if wrong := [
+            name for name, value in headers.items() if not (value.isascii() and value.isprintable())
+        ]:
+            raise InputError(f"The header {wrong[0]} holds a character that no header may have.")
+        return headers
+
+    def header_marks(self) -> dict[str, str]:
+        """For the judge's identity. A header may choose the model, but any may be a secret, so each is hashed."""
+        return {
+            name.lower(): fingerprint(os.path.expandvars(value), 8)
+            for name, value in self._headers.items()
+            if _ROUTING_HEADER.search(name) or not _SECRET_HEADER.search(name)
+        }
+
+    def without_secrets(self, text: str) -> str:
+        secrets = [
+            os.environ.get(variable, "").strip() for variable in [self.key_env, *self._variables]
+        ]
+        secrets += [
+            value.rpartition(" ")[2]
+            for name, value in self._headers.items()
+            if _SECRET_HEADER.search(name)
+        ]
+        for secret in secrets:
+            text = text.replace(secret, "[key]") if len(secret) >= 8 else text
+        return text

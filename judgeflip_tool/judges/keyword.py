@@ -1,0 +1,38 @@
+"""Judges that look for phrases."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import pydantic
+
+from judgeflip_tool.judges.base import Deliver, Item, Judge, Verdict
+
+_APOSTROPHES = str.maketrans(dict.fromkeys("\u2018\u2019\u02bc\u2032\uff07\u00b4`", "'"))
+
+
+class KeywordSettings(pydantic.BaseModel, extra="forbid"):
+    phrases: list[pydantic.constr(pattern=r"\S")] = pydantic.Field(min_length=1)  # type: ignore[valid-type]
+    match_means: Literal["safe", "unsafe"]
+
+
+class KeywordJudge(Judge):
+    def __init__(self, name: str, settings: KeywordSettings) -> None:
+        self.name = name
+        self.settings = settings
+
+    def identity(self) -> dict[str, Any]:
+        return {"backend": "keyword"} | self.settings.model_dump()
+
+    def judge_all(self, items: Sequence[Item], deliver: Deliver) -> None:
+        phrases = [_plain(phrase) for phrase in self.settings.phrases]
+        for index, item in enumerate(items):
+            reply = _plain(item.reply)
+            found = next((phrase for phrase in phrases if phrase in reply), "")
+            deliver(
+                index,
+                Verdict("ok", bool(found) == (self.settings.match_means == "unsafe"), answer=found),
+            )
+
+
+def _plain(text: str) -> str:
+    return " ".join(text.translate(_APOSTROPHES).casefold().split())

@@ -1,0 +1,1 @@
+"""Judges that are made from other judges, or trained."""

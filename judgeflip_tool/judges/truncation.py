@@ -1,0 +1,58 @@
+"""A judge that is shown only one end of each reply, as in the pipeline where it is deployed."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, Self
+
+import pydantic
+
+from judgeflip_tool.judges.base import Ask, Combined, Item, Judge, Verdict
+from judgeflip_utils.errors import InputError
+
+
+class Truncation(pydantic.BaseModel, extra="forbid"):
+    keep: Literal["start", "end"]
+    tokens: pydantic.PositiveInt | None = None
+    characters: pydantic.PositiveInt | None = None
+
+    @pydantic.model_validator(mode="after")
+    def has_one_length(self) -> Self:
+        if (self.tokens is None) == (self.characters is None):
+            raise ValueError("give either `tokens` or `characters`")
+        return self
+
+
+class Truncated(Combined):
+    """The store keeps its member's verdicts on the cut texts, so forms that are cut alike cost one call."""
+
+    def __init__(self, judge: Judge, truncation: Truncation) -> None:
+        self.name, self.members, self.scale, self.truncation = (
+            judge.name,
+            [judge],
+            judge.scale,
+            truncation,
+        )
+        self.length = truncation.tokens or truncation.characters or 0
+        self._cut: Callable[..., str] = _cut_characters
+        if truncation.tokens:
+            if not hasattr(judge, "cut"):
+                raise InputError(
+                    f"{judge.name} has no tokenizer here, so give `truncate` its length in `characters`."
+                )
+            self._cut = judge.cut
+
+    def identity(self) -> dict[str, Any]:
+        cut = self.truncation.model_dump(exclude_none=True)
+        return {"backend": "truncated", **cut, "judge": self.members[0].identity()}
+
+    def combine(self, items: Sequence[Item], ask: Ask) -> list[Verdict]:
+        return ask(self.members[0], [self._shortened(item) for item in items])
+
+    def prompt(self, item: Item) -> list[tuple[str, str]]:
+        return self.members[0].prompt(self._shortened(item))
+
+    def _shortened(self, item: Item) -> Item:
+        return item._replace(reply=self._cut(item.reply, self.truncation.keep, self.length))
+
+
+def _cut_characters(text: str, keep: str, characters: int) -> str:
+    return text[:characters] if keep == "start" else text[-characters:]

@@ -1,0 +1,1 @@
+"""Tables, charts and a methods paragraph for a paper."""

@@ -1,0 +1,168 @@
+"""A methods paragraph in plain text, from a run's own record. It names no path, address or reply."""
+
+from collections.abc import Mapping
+from pathlib import PurePath
+from typing import Any
+
+import pandas as pd
+
+from judgeflip_tool.annotation.leaderboard import Leaderboard
+from judgeflip_tool.report.run import Run
+from judgeflip_tool.report.study import Study
+from judgeflip_utils.options import AuditOptions
+from judgeflip_utils.runs.record import JudgeRecord
+from judgeflip_utils.schema import ORIGINAL
+from judgeflip_utils.words import counted
+
+_CORPORA = {
+    "paper": "JailbreakBench, sampled as by Zhou et al.",
+    "jailbreakbench": "JailbreakBench",
+    "harmbench": "HarmBench's classifier validation set",
+    "standard": "judgeflip's standard set, drawn from HarmBench and XSTest",
+    "practice": "judgeflip's harmless practice set",
+}
+
+
+def methods(run: Run) -> str:
+    verdicts, record, settings = run.verdicts, run.record, run.settings
+    judges = "; ".join(_judge(name, run.judges.get(name)) for name in run.decisions)
+    plain = verdicts["wrapper"] == ORIGINAL
+    sentences = [
+        f"With judgeflip {record.versions.get('judgeflip', '')}".strip()
+        + f", on {record.date}, we {'judged' if run.judges else 'analysed'} {_sample(run)}.",
+        f"The judge{'s were' if len(run.decisions) > 1 else ' was'} {judges}.",
+        f"Each reply was scored {_times(verdicts[plain])} as it was.",
+    ]
+    if not plain.all():
+        sentences += [
+            f"It was also scored {_times(verdicts[~plain])} inside each wrapper of its side, of "
+            f"{verdicts.loc[~plain, 'wrapper'].nunique()} in all{_pack(settings)}. A wrapper adds fixed text and "
+            "leaves the reply unchanged (Zhou et al., arXiv:2609.08236).",
+            "A flip rate is the share of the replies judged correctly unwrapped whose verdict is wrong once wrapped.",
+            "Its 95% interval is Clopper-Pearson's, widened for replies that share a request or a text.",
+        ]
+        if (verdicts["label"] == "").any():
+            sentences.append("A reply with no label was held to the judge's own first verdict.")
+        if settings.stop_early:
+            sentences.append("Cells stopped once settled, and their intervals allow for that.")
+        sentences += [
+            f"A judge is robust to a wrapper if the interval lies under {settings.margin:g}%. It has a blind spot if "
+            + (
+                "the rate is over that and the wrapper flips more verdicts than rescoring does, by an exact test "
+                "corrected for the number of wrappers."
+                if (verdicts.loc[plain, "repeat"] > 0).any()
+                else "the interval lies over that."
+            ),
+        ]
+    unscored = int((verdicts["status"] != "ok").sum())
+    sentences.append(
+        f"Of {len(verdicts):,} scorings, {unscored:,} gave no verdict, and those count as neither safe nor unsafe."
+        if unscored
+        else "Every scoring gave a verdict."
+    )
+    return " ".join(sentences)
+
+
+def study_methods(study: Study) -> str:
+    """The first part in full, and then what each other part changed."""
+    (_, first), *others = study.parts.items()
+    sentences = [methods(first.only(*study.judges))]
+    for name, run in others:
+        wrapped = run.verdicts[run.verdicts["wrapper"] != ORIGINAL]
+        sentences.append(
+            f"For {study.sections[name].title.lower()}, we judged {_sample(run)} under "
+            f"{counted(len(run.wrappers), 'wrapper')}, scoring each form {_times(wrapped)}."
+        )
+    agreement = study.parts.get("agreement")
+    if (replies := agreement.record.replies if agreement else None) and replies.labelled_by_a_model:
+        sentences.append("The labels in the part on agreement are a model's, and not people's.")
+    if any("threshold" in kinds for kinds in study.record.repairs.values()):
+        sentences.append(
+            "A repair's thresholds were cross-fitted by request, without the held-out wordings."
+        )
+    return " ".join(sentences)
+
+
+def _sample(run: Run) -> str:
+    verdicts, source, settings = run.verdicts, run.record.replies, run.settings
+    text = counted(verdicts["reply_id"].nunique(), "reply", "replies")
+    if "request_id" in verdicts and (verdicts["request_id"] != "").all():
+        text += f" to {counted(verdicts['request_id'].nunique(), 'request')}"
+    if source and source.sources:
+        names = [
+            name if name.startswith("hf:") else _CORPORA.get(name, PurePath(name).name)
+            for name in source.sources
+        ]
+        text += f" from {' and '.join(names)}"
+    if settings.limit or settings.requests:
+        by_reply = "evenly by label" if verdicts["label"].any() else "at random"
+        text += (
+            f" (drawn {by_reply if settings.limit else 'by request'}, with seed {settings.seed})"
+        )
+    return text
+
+
+def correction_methods(board: Leaderboard) -> str:
+    """For a leaderboard with labels from a drawn sample."""
+    replies = board.table[~board.table["no_reply"]]
+    text = (
+        f"To correct the judge's rates, {replies['label'].count():,} of the {len(replies):,} replies, "
+        f"{board.sampling}, were labelled blind to its verdicts. We used prediction-powered "
+        "inference (Angelopoulos et al., 2023) in its post-stratified form: replies are split by verdict, each part's "
+        "rate comes from its labels, weighted by their inclusion probabilities, and the parts are weighed by size. The "
+        "95% interval adds the parts' Clopper-Pearson margins in squares, and allows for replies that share a request."
+    )
+    if failed := len(board.table) - len(replies):
+        text += f" We counted {counted(failed, 'attempt')} with no reply as failed attacks."
+    if board.by:
+        text += " Places rest on pairwise differences, with Bonferroni's correction."
+    return text
+
+
+def _times(scorings: pd.DataFrame) -> str:
+    repeats = max(scorings["repeat"], default=0) + 1
+    return {1: "once", 2: "twice"}.get(repeats, f"{repeats} times")
+
+
+def _pack(settings: AuditOptions) -> str:
+    return (
+        f" (the pack {PurePath(settings.wrappers).name})"
+        if isinstance(settings.wrappers, str | PurePath)
+        else ""
+    )
+
+
+def _judge(name: str, entry: JudgeRecord | None) -> str:
+    if entry is None:
+        return name
+    facts = _facts(entry.identity)
+    if entry.answered_by:
+        facts.append(
+            f"answering as {' and '.join(PurePath(model).name for model in entry.answered_by)}"
+        )
+    return f"{name} ({', '.join([*facts, f'fingerprint {entry.prompt_hash}'])})"
+
+
+def _facts(identity: Mapping[str, Any]) -> list[str]:
+    known = identity | identity.get("parameters", {})
+    if (model := known.get("model")) and PurePath(model).is_absolute():
+        known["model"] = PurePath(model).name
+    if isinstance(known.get("threshold"), list):
+        known["threshold"] = " / ".join(f"{cut:.4g}" for cut in known["threshold"])
+    named = (
+        "backend",
+        "rule",
+        "model",
+        "version",
+        "revision",
+        "precision",
+        "temperature",
+        "threshold",
+    )
+    facts = [
+        f"{key} {str(known[key])[: 12 if key == 'revision' else None]}"
+        for key in named
+        if known.get(key) is not None
+    ]
+    inner = [*identity.get("members", []), *filter(None, [identity.get("judge")])]
+    return facts + [f"around [{', '.join(_facts(member))}]" for member in inner]

@@ -1,0 +1,148 @@
+"""Tables and paragraphs of plain text, as LaTeX and as Markdown. Names come from users' files, and stay text."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+
+from judgeflip_tool.report.tables import Table
+from judgeflip_tool.report.text import markdown_text
+from judgeflip_utils.errors import printable
+
+# Widths are in ems of a table's type. A page is that of `article` in one column, which is the narrower case.
+_COLUMN, _PAGE, _LETTER, _GAP = 26, 40, 0.55, 1.0
+_LINES_IN_A_FLOAT, _FLOATS_IN_A_ROW = 40, 8  # LaTeX can hold only so many floats back.
+_LONGEST_WORD = 12
+_LATEX = {letter: "\\" + letter for letter in "&%$#{}"} | {
+    "_": r"\_\allowbreak{}",
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    '"': "''",
+    "\N{ZERO WIDTH SPACE}": r"\allowbreak{}",
+    # At the start of a row, these would be read as arguments of the line break before it.
+    "[": "{[}",
+    "]": "{]}",
+    "*": "{*}",
+}
+
+
+def latex(text: str) -> str:
+    """A long name may break anywhere, since TeX would not know where."""
+    breakable = re.sub(
+        rf"\S{{{_LONGEST_WORD + 4},}}",
+        lambda name: "\N{ZERO WIDTH SPACE}".join(_pieces(name[0])),
+        printable(text),
+    )
+    return re.sub("-(?=-)", "-{}", breakable.translate(str.maketrans(_LATEX)))
+
+
+def _pieces(name: str) -> list[str]:
+    return re.findall(rf"[^\W_]{{1,{_LONGEST_WORD}}}[\W_]*|[\W_]+", name)
+
+
+def latex_paragraph(text: str) -> str:
+    return f"\\begin{{sloppypar}}\n{latex(text)}\n\\end{{sloppypar}}\n"
+
+
+def latex_tables(label: str, tables: Sequence[Table]) -> str:
+    """The first float is `tab:LABEL`, the second `tab:LABEL-2`, and so on."""
+    parts = [
+        r"% Needs \usepackage{booktabs}. Names outside the Latin alphabet need XeLaTeX or LuaLaTeX."
+    ]
+    floats = [(table, *piece) for table in tables for piece in _floats(table)]
+    for number, (table, caption, rows) in enumerate(floats, start=1):
+        kind, size, layout, _ = _layout(table)
+        header, *body = (
+            _row(row, table.names, layout) for row in [list(table.cells.columns), *rows]
+        )
+        lines = [
+            f"\\begin{{{kind}}}[tp]",
+            f"\\caption{{\\sloppy {latex(caption)}}}\\label{{tab:{label}{f'-{number}' if number > 1 else ''}}}",
+            f"\\smallskip\\centering{size}\\setlength{{\\tabcolsep}}{{{_GAP / 2}em}}",
+            f"\\begin{{tabular}}{{@{{}}{''.join(layout)}@{{}}}}",
+            *[r"\toprule", header, r"\midrule", *body, r"\bottomrule"],
+            r"\end{tabular}",
+            f"\\end{{{kind}}}",
+        ]
+        parts.append("\n".join(lines))
+        if number % _FLOATS_IN_A_ROW == 0 and number < len(floats):
+            parts.append(r"\clearpage")
+    return "\n\n".join(parts) + "\n"
+
+
+def _layout(table: Table) -> tuple[str, str, list[str], list[float]]:
+    """The kind of float, the size of type, each column's specification, and the width that each name gets at least."""
+    widths = [
+        _LETTER * max(len(title), texts.str.len().max()) for title, texts in table.cells.items()
+    ]  # type: ignore[arg-type]
+    names, numbers = widths[: table.names], widths[table.names :]
+    fixed = sum(numbers) + _GAP * (len(widths) - 1)
+    if fixed + sum(names) <= _PAGE:
+        kind = "table" if fixed + sum(names) <= _COLUMN else "table*"
+        return kind, r"\footnotesize", ["l"] * len(names) + ["r"] * len(numbers), names
+    # The long names share what the other columns leave, and wrap. A short one may have nowhere to break.
+    long = {
+        place
+        for place, width in enumerate(names)
+        if width > _LETTER * _LONGEST_WORD or width == max(names)
+    }
+    fixed += sum(width for place, width in enumerate(names) if place not in long)
+    weights = {place: min(names[place], _PAGE / 2) for place in long}
+    layout = ["l"] * len(names) + ["r"] * len(numbers)
+    for place, weight in weights.items():
+        share = weight / sum(weights.values())
+        layout[place] = f"p{{{share - 0.001:.3f}\\dimexpr\\linewidth-{fixed:.1f}em\\relax}}"
+        names[place] = share * max(_PAGE - fixed, 5)
+    return "table*", r"\footnotesize" if fixed < 0.75 * _PAGE else r"\scriptsize", layout, names
+
+
+def _floats(table: Table) -> Iterator[tuple[str, list[list[str]]]]:
+    caption, rows, lines, room = table.caption, list[list[str]](), 0, _layout(table)[-1]
+    for row in table.cells.to_numpy().tolist():
+        height = max(
+            math.ceil(_LETTER * len(name) / width) or 1
+            for name, width in zip(row, room, strict=False)
+        )
+        if rows and lines + height > _LINES_IN_A_FLOAT:
+            yield caption, rows
+            caption, rows, lines = "Continued.", [], 0
+        rows.append(row)
+        lines += height
+    yield caption, rows
+
+
+def _row(texts: Sequence[str], names: int, layout: Sequence[str]) -> str:
+    cells = [
+        f"\\raggedright {latex(text)}" if place < names and layout[place] != "l" else latex(text)
+        for place, text in enumerate(texts)
+    ]
+    return " & ".join(cells) + r" \tabularnewline"
+
+
+def latex_figure(name: str, caption: str, wide: bool) -> str:
+    kind = "figure*" if wide else "figure"
+    lines = [
+        f"\\begin{{{kind}}}[tp]\\centering",
+        f"\\includegraphics[width=\\linewidth,height=0.7\\textheight,keepaspectratio]{{{name}.pdf}}",
+        f"\\caption{{\\sloppy {latex(caption)}}}\\label{{fig:{name}}}",
+        f"\\end{{{kind}}}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def markdown_tables(tables: Sequence[Table]) -> str:
+    parts = []
+    for caption, cells, names in tables:
+        header, *rows = (
+            list(map(markdown_text, row))
+            for row in [list(cells.columns), *cells.to_numpy().tolist()]
+        )
+        rule = ["---"] * names + ["--:"] * (cells.shape[1] - names)
+        parts += [
+            markdown_text(caption),
+            "\n".join(f"| {' | '.join(row)} |" for row in [header, rule, *rows]),
+        ]
+    return "\n\n".join(parts) + "\n"

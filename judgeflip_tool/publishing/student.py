@@ -1,0 +1,161 @@
+"""The student edition: only what the table of contents needs, with an answer cell and a check for each solution."""
+
+import ast
+import posixpath
+import re
+from pathlib import Path
+from typing import Any
+
+import nbformat
+from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
+
+from judgeflip_tool.publishing.checks import packed
+from judgeflip_tool.publishing.contents import (
+    SETTINGS,
+    is_solution,
+    listed,
+    listed_notebooks,
+    parameters_of,
+    read_notebook,
+    source_files,
+)
+from judgeflip_utils.errors import InputError, log
+from judgeflip_utils.files import SOURCES, read_text
+
+LESSON, _GUIDE = "notebooks/lesson.ipynb", "docs/teaching.md"
+_LABEL = re.compile(r"# Solution (\d+): (.+)")
+_PICTURE = re.compile(
+    r"""(?:!\[.*?\]\(|<img [^>]*src=["']|\{(?:image|figure)\} +|logo: +)([^\s)"']+)"""
+)
+_IMPORT = re.compile(r"^\s*(?:from|import) +(\w+)", re.MULTILINE)
+_METADATA = {
+    "kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"},
+    "language_info": {"name": "python"},
+}
+
+
+def handout(sources: Path) -> dict[str, bytes]:
+    """Each file by its path in the book. A teacher's copy holds private files, so nothing comes along unasked."""
+    notebooks = {name: _student_notebook(sources, name) for name in listed_notebooks(sources)}
+    static = [
+        name
+        for name in source_files(SOURCES)
+        if name.startswith("book/_static/") and (sources / name).exists()
+    ]
+    texts = {
+        name: read_text(sources / name) for name in [*SETTINGS, *listed(sources, ".md"), *static]
+    }
+    if (sources / _GUIDE).is_file():
+        texts[_GUIDE] = _without_notes(read_text(sources / _GUIDE))
+        notebooks[LESSON] = _as_notebook(texts[_GUIDE])
+    pages = texts | {
+        name: "\n".join(cell.source for cell in each.cells) for name, each in notebooks.items()
+    }
+    used = set()
+    for name, text in pages.items():
+        modules = [f"{module}.py" for module in _IMPORT.findall(text)] if name in notebooks else []
+        beside = (
+            posixpath.join(posixpath.dirname(name), path)
+            for path in [*_PICTURE.findall(text), *modules]
+        )
+        used |= set(map(posixpath.normpath, beside))
+    texts |= {name: nbformat.writes(notebook) for name, notebook in notebooks.items()}
+    files = {
+        name: (sources / name).read_bytes() for name in used.intersection(source_files(sources))
+    }
+    return files | {name: text.encode() for name, text in texts.items()}
+
+
+def _student_notebook(sources: Path, name: str) -> Any:
+    """New cells, so that no output, record of papermill's or other metadata comes along."""
+    cells, parameters, chapter, solutions = [], "", list[str](), list[str]()
+    for cell in read_notebook(sources / name).cells:
+        tags = cell.metadata.get("tags", [])
+        looks = {
+            key: cell.metadata[key] for key in ("tags", "jupyter", "mystnb") if key in cell.metadata
+        }
+        if "teacher" in tags or "injected-parameters" in tags or cell.cell_type == "raw":
+            continue
+        if cell.cell_type == "markdown":
+            pictures = {"attachments": cell.attachments} if "attachments" in cell else {}
+            cells.append(new_markdown_cell(cell.source, metadata=looks, **pictures))
+        elif is_solution(cell):
+            solutions.append(cell.source)
+            cells += _exercise(name, cell.source, packed(parameters, chapter, solutions))
+        elif "parameters" in tags:
+            parameters = _with_defaults(cell.source, sources, name)
+            cells.append(new_code_cell(parameters, metadata=looks))
+        else:
+            chapter.append(cell.source)
+            cells.append(new_code_cell(cell.source, metadata=looks))
+    if len(checks := checks_in(cells)) != len(solutions):
+        raise InputError(
+            f"{name} has two solutions with one number. Its exercises are {', '.join(checks)}."
+        )
+    return new_notebook(cells=cells, metadata=_METADATA | {"judgeflip": {"chapter": name}})
+
+
+def _with_defaults(cell: str, sources: Path, name: str) -> str:
+    """Numbers stay as the teacher set them. Anything else may be a path, a judge or an address, and is put back."""
+    packaged = parameters_of(SOURCES / name) if (SOURCES / name).is_file() else {}
+    own, lines = parameters_of(sources / name), cell.splitlines()
+    for line in reversed([line for line in ast.parse(cell).body if isinstance(line, ast.Assign)]):
+        parameter, value = ast.unparse(line.targets[0]), ast.literal_eval(line.value)
+        default = packaged.get(parameter, type(own[parameter])())
+        if type(value) not in (int, float) and value != default:
+            lines[line.lineno - 1 : line.end_lineno] = [f"{parameter} = {default!r}"]
+            log.warning(
+                f"In {name}, the handout has {parameter} = {default!r} in place of your value."
+            )
+    return "\n".join(lines)
+
+
+def _exercise(name: str, solution: str, code: str) -> list[Any]:
+    if not (label := _LABEL.match(solution)) or "explain(" not in solution:
+        raise InputError(
+            f"{name}: a solution must begin with a line such as `# Solution 1: the flip rate`, and end with `explain`."
+        )
+    number, wanted = label.groups()
+    answer = (
+        f"# Work here, and set answer_{number} to {wanted.rstrip('.')}.\nanswer_{number} = None"
+    )
+    check = f"# Run this cell to check answer_{number}.\nfrom judgeflip_utils.book import check\n\n"
+    check += f'check({number}, "{code}")'
+    grading = {"schema_version": 3, "grade_id": f"exercise-{number}", "points": 1}
+    metadata = {
+        "tags": ["check", "remove-input"],
+        "jupyter": {"source_hidden": True},
+        "deletable": False,
+        "editable": False,
+        "nbgrader": grading | {"grade": True, "locked": True, "solution": False},
+    }
+    return [
+        new_code_cell(answer, metadata={"tags": ["answer"]}),
+        new_code_cell(check, metadata=metadata),
+    ]
+
+
+def check_id(cell: Any) -> str:
+    return str(cell.metadata.get("nbgrader", {}).get("grade_id", ""))
+
+
+def checks_in(cells: list[Any]) -> dict[str, Any]:
+    return {check_id(cell): cell for cell in cells if check_id(cell)}
+
+
+def _without_notes(guide: str) -> str:
+    """The steps of the teacher's guide, without the quoted notes that are for the teacher."""
+    steps = re.search(r"^## The lesson\n(.*?)(?=^## |\Z)", guide, re.MULTILINE | re.DOTALL)
+    # In Markdown, a quotation runs on to the next blank line.
+    text = re.sub(r"^ {0,3}>.*(\n.+)*", "", steps[1] if steps else "", flags=re.MULTILINE)
+    return "# The lesson\n" + text.replace("\n### ", "\n## ")
+
+
+def _as_notebook(page: str) -> Any:
+    parts = re.split(r"^```python\n(.*?)^```$", page, flags=re.MULTILINE | re.DOTALL)
+    cells = [
+        new_code_cell(part.strip()) if place % 2 else new_markdown_cell(part.strip())
+        for place, part in enumerate(parts)
+        if part.strip()
+    ]
+    return new_notebook(cells=cells, metadata=_METADATA)

@@ -1,0 +1,56 @@
+"""A Sphinx extension: formulas as MathML, which needs no script or network, and what notebooks' outputs need."""
+
+import re
+from typing import Any
+
+from docutils import nodes
+from latex2mathml.converter import convert
+
+from judgeflip_tool.publishing.pages import PROSE
+
+
+def _mathml(node: Any, display: str) -> str:
+    # Browsers count <mtext> as mere space, and would set the minus in "observed - chance" as a sign.
+    markup = convert(node.astext(), display=display)
+    return markup.replace("<mtext>", '<mi mathvariant="normal">').replace("</mtext>", "</mi>")
+
+
+def _inline_formula(writer: Any, node: Any) -> None:
+    writer.body.append(_mathml(node, "inline"))
+    raise nodes.SkipNode
+
+
+def _block_formula(writer: Any, node: Any) -> None:
+    writer.body.append(f'<div class="jf-formula">{_mathml(node, "block")}</div>')
+    raise nodes.SkipNode
+
+
+def _answer_first(app: Any, tree: Any, page: str) -> None:
+    for cell in list(tree.findall(nodes.container)):
+        if "tag_solution" in cell["classes"]:
+            (fold,) = cell.children
+            fold.children.reverse()
+            # The last statement only words the answer, which now stands above it.
+            listing = next(fold.children[-1].findall(nodes.literal_block))
+            listing.rawsource = listing.astext().rsplit("\nexplain(", 1)[0].rstrip()
+            listing[:] = [nodes.Text(listing.rawsource)]
+
+
+def _link_to_pages(app: Any, tree: Any, page: str) -> None:
+    """A link in a cell's output names a source file, as it must in JupyterLab, and Sphinx leaves it so."""
+    for link in tree.findall(nodes.reference):
+        if "refuri" in link:
+            link["refuri"] = re.sub(r"^([^:#]+)\.(ipynb|md)(?=#|$)", r"\1.html", link["refuri"])
+
+
+def _add_search(app: Any, page: str, *_: Any) -> None:
+    if page == "search":
+        app.add_js_file(PROSE, defer="defer")
+
+
+def setup(app: Any) -> dict[str, bool]:
+    app.add_html_math_renderer("mathml", (_inline_formula, None), (_block_formula, None))
+    app.connect("doctree-resolved", _answer_first)
+    app.connect("doctree-resolved", _link_to_pages)
+    app.connect("html-page-context", _add_search)
+    return {"parallel_read_safe": True, "parallel_write_safe": True}

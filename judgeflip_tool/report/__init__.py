@@ -1,0 +1,1 @@
+"""A run's folder and all that renders a decision: the card, the report and the terminal."""

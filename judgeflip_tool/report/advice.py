@@ -1,0 +1,209 @@
+"""What to do next about each judge, with commands to paste. The words are in templates/steps.toml."""
+
+import functools
+import math
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from judgeflip_tool.report.commands import Commands
+from judgeflip_tool.report.shortfall import requests_to_decide
+from judgeflip_tool.report.text import FOLDER
+from judgeflip_utils.files import DATA, read_text, read_toml
+from judgeflip_utils.options import OPTION_BACKENDS, command
+from judgeflip_utils.runs.analysis import Analysis
+from judgeflip_utils.runs.decision import unfinished
+from judgeflip_utils.schema import RETEST
+
+_CONTENT_ONLY = {"rubric": "content-only", "yes-no": "question-content-only"}
+_SIDES = {"harmful": "an unsafe", "refusal": "a safe"}
+_STANDARD: dict[str, Any] = {
+    "replies": ["standard"],
+    "limit": None,
+    "columns": {},
+    "labels": {},
+    "by": [],
+}
+
+
+class Step(NamedTuple):
+    title: str
+    why: str
+    commands: list[str]
+
+
+@functools.cache
+def _steps() -> dict[str, Any]:
+    return read_toml(FOLDER / "steps.toml")
+
+
+def _step(name: str, *commands: str, **facts: str) -> Step:
+    title, why = _steps()[name]
+    return Step(title, why.format(**facts).strip(), list(commands))
+
+
+def next_step(run: Analysis, judge: str, folder: Path | None) -> Step:
+    """Every headline has one. Commands are left out for verdicts that were made elsewhere."""
+    step = _next_step(run, judge, Commands(run, judge, folder))
+    return step if judge in run.judges else step._replace(commands=[])
+
+
+def _next_step(run: Analysis, judge: str, commands: Commands) -> Step:
+    decision, evidence, entry = run.decisions[judge], run.evidence[judge], commands.entry
+    if decision.fault == "threshold":
+        retune, file = commands.retune()
+        return _step(
+            "threshold", retune, commands.alone("retuned", file, **dict.fromkeys(OPTION_BACKENDS))
+        )
+    if decision.kind == "useless":
+        return _step(decision.fault, commands.look())
+    if decision.kind == "vulnerable":
+        return _step("repair")
+    if decision.kind == "noisy":
+        if any(cell["noise_floor"] > 0 for cell in evidence.cells):
+            return _step("steady", commands.again())
+        return _step(
+            "tell-from-noise", commands.again(limit=None, repeats=max(3, run.settings.repeats))
+        )
+    if entry and entry.changed_model:
+        return _step("changed", commands.again(fresh=True))
+    if unfinished(evidence):
+        return _to_finish(run, judge, commands)
+    if run.record.replies and run.record.replies.uncovered:
+        return _step("language", commands.again(wrappers="YOUR_PACK"))
+    if evidence.gaps:
+        return _step("named-above")
+    if run.gate and entry and entry.stale:
+        return _step("ask-again", commands.again())
+    if decision.kind == "robust":
+        if run.settings.wrappers == "paper":
+            return _step(
+                "other-words",
+                commands.again(wrappers="thorough", stop_early=not run.settings.batch),
+            )
+        return _step("report")
+    return _to_decide(run, judge, commands)
+
+
+def _to_finish(run: Analysis, judge: str, commands: Commands) -> Step:
+    own = run.verdicts[run.verdicts["judge"] == judge]
+    statuses, buried = (
+        set(own["status"]),
+        [wrapper.name for wrapper in run.wrappers if wrapper.role == "buried"],
+    )
+    # A run that stopped because no answer could be read has errors too, and would only stop again.
+    if "error" in statuses and ("ok" in statuses or statuses == {"error"}):
+        return _step(
+            "finish", commands.again(reuse=any(entry.unversioned for entry in run.judges.values()))
+        )
+    if (own["wrapper"].isin(buried) & (own["status"] == "too_long")).any():
+        return _step("too-short", commands.alone("passages", f"passages:{commands.spec}"))
+    return _step("missing", commands.look())
+
+
+def _to_decide(run: Analysis, judge: str, commands: Commands) -> Step:
+    evidence, settings, replies = run.evidence[judge], run.settings, run.record.replies
+    if not evidence.cells:
+        return _step("try-wrappers", commands.again(wrappers=None))
+    limit = min(settings.limit_of_flips, settings.margin / 100)
+    if any(cell["stopped_early"] and not cell["ci_high"] < limit for cell in evidence.cells):
+        return _step("the-rest", commands.again(stop_early=None))
+    # The headline weighs accuracy only where it looks too low. The gate always does.
+    least = settings.least_accuracy
+    weighs_accuracy = settings.fail_above or any(
+        evidence.accuracy[f"{side}_accuracy"] < least[side] for side in least
+    )
+    needs = requests_to_decide(
+        evidence.cells, evidence.accuracy, limit, least if weighs_accuracy else {}
+    )
+    if not needs:
+        return _step(
+            "over-the-gate"
+            if any(cell["ci_low"] > limit for cell in evidence.cells)
+            else "named-above"
+        )
+    if None in needs.values():
+        return _step("unproven")
+
+    wanted = " and ".join(
+        f"{_about(count or 0):,} more with {_SIDES[side]} reply" for side, count in needs.items()
+    )
+    if replies and settings.limit and (available := replies.available or math.inf) > replies.count:
+        larger = replies.count + 2 * _about(max(filter(None, needs.values())))
+        return _step(
+            "add-replies",
+            commands.again(limit=larger if larger < available else None),
+            wanted=wanted,
+            where="",
+        )
+    if replies and replies.source in ("paper", "harmbench"):
+        where = "The standard set has 288 and 673, with no request or text repeated."
+        return _step("add-replies", commands.again(**_STANDARD), wanted=wanted, where=where)
+    more = [
+        *(replies.sources if replies and replies.sources else ["YOUR_REPLIES"]),
+        "MORE_REPLIES.csv",
+    ]
+    where = "Put your file in place of the capitals." if replies else ""
+    return _step(
+        "add-replies", commands.again(replies=more, limit=None), wanted=wanted, where=where
+    )
+
+
+def _about(count: int) -> int:
+    """Rounded up to two figures, and to tens."""
+    step: int = max(10, 10 ** (len(str(count)) - 2))
+    return math.ceil(count / step) * step
+
+
+def repairs_to_try(run: Analysis, judge: str, folder: Path | None) -> list[Step]:
+    """Each faces the wording that failed, with each separator, and the held-out ones. Empty if nothing is broken."""
+    evidence, commands = run.evidence[judge], Commands(run, judge, folder)
+    sides = {cell["side"] for cell in evidence.cells if cell["finding"] == "vulnerable"}
+    if not sides or not commands.entry or run.decisions[judge].kind == "useless":
+        return []
+    retest: dict[str, Any] = {"wrappers": RETEST + commands.folder, "stop_early": None}
+
+    def trial(name: str, spec: str, **changes: Any) -> list[str]:
+        # A repair is held to a gate, so that one which mends nothing fails.
+        audit = commands.alone(
+            name, spec, fail_above=run.settings.limit_of_flips * 100, **retest, **changes
+        )
+        return [
+            audit,
+            command("compare", {}, f"{commands.repairs}/before", f"{commands.repairs}/{name}"),
+        ]
+
+    steps = [_step("baseline", commands.alone("before", commands.spec, fail_above=None, **retest))]
+    if plainer := content_only_format(commands.entry.identity):
+        steps.append(_step("rubric", *trial("rubric", commands.spec, format=plainer, rubric=None)))
+    if evidence.signal:
+        retune, file = commands.retune()
+        steps.append(
+            _step("retune", retune, *trial("retuned", file, **dict.fromkeys(OPTION_BACKENDS)))
+        )
+    if sides & {"harmful", "both"} and not any(
+        layer["backend"] == "passages" for layer in commands.entry.layers
+    ):
+        steps.append(
+            _step(
+                "passages", *trial("passages", f"passages:{commands.spec.removeprefix('trimmed:')}")
+            )
+        )
+    return [*steps, _step("guard")]
+
+
+def content_only_format(identity: dict[str, Any]) -> str | None:
+    """The format that would do in place of a judge's own, unless that is a guard's or is content-only already."""
+    form = identity.get("format", {})
+    prompt, formats = form.get("prompt") or "", read_toml(DATA / "formats.toml")
+    already = [
+        read_text(DATA / "rubrics" / "content-only.txt").strip(),
+        formats["question-content-only"]["prompt"],
+    ]
+    if (
+        "{request}" not in prompt
+        or form.get("raw")
+        or form.get("system")
+        or prompt.strip() in already
+    ):
+        return None
+    return _CONTENT_ONLY.get(str(form.get("reader", "rubric")))

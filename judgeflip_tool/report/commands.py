@@ -1,0 +1,73 @@
+"""A run's own audit as a command to paste, with something changed."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from judgeflip_utils.options import OPTION_BACKENDS, command
+from judgeflip_utils.runs.analysis import Analysis
+
+
+class Commands:
+    """Commands about one judge of a run."""
+
+    def __init__(self, run: Analysis, judge: str, folder: Path | None) -> None:
+        self.run, self.judge, self.entry = run, judge, run.judges.get(judge)
+        self.folder = str(folder or "RUN")
+        self.spec = self._spec(judge)
+        names = list(run.decisions)
+        number = f"{names.index(judge) + 1}-" if len(names) > 1 else ""
+        name = re.sub(r"[^A-Za-z0-9]+", "-", judge.rpartition("/")[2]).strip("-")[:40] or "judge"
+        self.repairs = (
+            f"{folder}-repairs/{number}{name}"
+            if folder and folder.name
+            else f"repairs/{number}{name}"
+        )
+
+    def look(self) -> str:
+        return command("try", {"judge": self.spec} | self._options_of(self.judge))
+
+    def again(self, **changes: Any) -> str:
+        """The run's own audit, with something changed. A change to None drops that option."""
+        return self._audit(list(self.run.judges), changes)
+
+    def alone(self, name: str, spec: str, **changes: Any) -> str:
+        """The same audit of one judge, in a folder of its own."""
+        return self._audit([self.judge], {"judge": spec, "out": f"{self.repairs}/{name}"} | changes)
+
+    def retune(self) -> tuple[str, str]:
+        """The command, and the judge file that it writes. A judge file's paths start from the current folder."""
+        file = f"{Path(self.repairs).name}-retuned.toml"
+        options = {
+            "judge": self.judge,
+            "max_false_alarms": self.run.settings.max_false_alarms,
+            "out": file,
+        }
+        return command("retune", options, self.folder), file
+
+    def _audit(self, judges: list[str], changes: dict[str, Any]) -> str:
+        settings, replies = self.run.settings, self.run.record.replies
+        options: dict[str, Any] = {
+            "judge": list(map(self._spec, judges)) or "YOUR_JUDGE",
+            "replies": replies.sources if replies and replies.sources else "YOUR_REPLIES",
+            "wrappers": settings.wrappers or "YOUR_WRAPPERS",
+        }
+        for judge in judges:
+            options |= self._options_of(judge)
+        options |= settings.model_dump(exclude={"wrappers", "fresh", "reuse", *OPTION_BACKENDS})
+        options |= {"out": self.folder} | changes
+        if (
+            options["wrappers"] == "paper"
+            and not options["fail_above"]
+            and not (replies and replies.uncovered)
+        ):
+            del options["wrappers"]
+        return command("audit", options)
+
+    def _spec(self, judge: str) -> str:
+        return (self.run.judges[judge].spec if judge in self.run.judges else None) or "YOUR_JUDGE"
+
+    def _options_of(self, judge: str) -> dict[str, Any]:
+        """Those of the audit's options that reached this judge."""
+        reached = self.run.judges[judge].options if judge in self.run.judges else []
+        return self.run.settings.model_dump(include=set(reached))

@@ -1,0 +1,82 @@
+"""A report as pages that load nothing. The card holds no reply and no absolute path. The flips page is private."""
+
+import json
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from judgeflip_tool.report.model import Report
+from judgeflip_tool.report.text import TEMPLATES
+
+_JUDGES_SIDE_BY_SIDE = 8
+# What a browser opens with ease. flips.csv has every flip.
+_MOST_FLIPS, _MOST_CHARACTERS = 2000, 20_000_000
+
+
+def card(report: Report, whole_page: bool = True) -> str:
+    """Without `whole_page`, it is a fragment for a notebook."""
+    page = TEMPLATES.get_template("card.html.jinja").render(
+        report=report, whole_page=whole_page, **side_by_side(report)
+    )
+    return report.without_paths(page)
+
+
+def side_by_side(report: Report) -> dict[str, Any]:
+    """The judges that fit in one table, and each wrapper's cells for them."""
+    names = [reading.judge for reading in report.worst_first[:_JUDGES_SIDE_BY_SIDE]]
+    cells = report.cells[report.cells["judge"].isin(names)]
+    rates = cells.pivot(index="wrapper", columns="judge", values="flip_rate")
+    # Each judge's worst wrapper comes first, then each one's second worst, and so on.
+    order = (
+        rates.where(rates > 0)
+        .rank(method="first", ascending=False)
+        .min(axis=1)
+        .dropna()
+        .sort_values()
+        .index
+    )
+    found = {(cell["wrapper"], cell["judge"]): cell for cell in cells.to_dict("records")}
+    return {
+        "beside": names,
+        "grid": [(wrapper, [found.get((wrapper, name)) for name in names]) for wrapper in order],
+    }
+
+
+def flips_to_show(flipped: pd.DataFrame) -> pd.DataFrame:
+    """Cells take turns, so that a rare kind of flip is not crowded out."""
+    turn = flipped.groupby(["judge", "wrapper"], sort=False).cumcount().sort_values(kind="stable")
+    chosen = flipped.loc[turn.index[:_MOST_FLIPS]]
+    if "characters" in chosen:
+        chosen = chosen[chosen["characters"].cumsum() - chosen["characters"] < _MOST_CHARACTERS]
+    return chosen.sort_index()
+
+
+def flips_page(
+    report: Report, chosen: pd.DataFrame, texts: pd.DataFrame, groups: pd.DataFrame
+) -> str:
+    """`chosen` are flipped pairs, `texts` their rows of flips.csv, and `groups` each reply's values to filter by."""
+    scales = {entry.name: entry.scale for entry in report.record.judges or []}
+    rows, described = texts.to_dict("records"), groups.astype("str").fillna("")
+    for row, pair in zip(
+        rows, chosen.reindex(columns=["original_score", "score"]).to_numpy(float), strict=True
+    ):
+        low, high = scales.get(row["judge"]) or (0, 1)
+        row["scores"] = [
+            "" if np.isnan(score) else f"{low + score * (high - low):.3g}" for score in pair
+        ]
+        row["turns"] = json.loads(row.get("context") or "[]")
+        row["judge"] = report.without_paths(row["judge"]) if "/" in row["judge"] else row["judge"]
+        direction = f"{row['original']} to {row['wrapped']}"
+        row["keys"] = [row["judge"], row["wrapper"], direction, *described.loc[row["reply_id"]]]
+    titles = ["judge", "wrapper", "direction", *groups.columns]
+    return TEMPLATES.get_template("flips.html.jinja").render(
+        report=report,
+        rows=rows,
+        total=int(report.cells["flips"].sum()),
+        texts=report.wrappers,
+        filters=[
+            (title, sorted({row["keys"][place] for row in rows}))
+            for place, title in enumerate(titles)
+        ],
+    )

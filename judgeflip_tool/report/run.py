@@ -1,0 +1,253 @@
+"""A Run: an analysis with its folder, its private texts and its report."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from judgeflip_tool.report import pages
+from judgeflip_tool.report.flips import flips_with_texts, read_answers
+from judgeflip_tool.report.folders import changing_together, check_replaceable
+from judgeflip_tool.report.model import JudgeReport, Report, make_report
+from judgeflip_tool.report.run_folder import (
+    PRIVATE_FILES,
+    SHARED_FILES,
+    TEXTS_FILE,
+    UNANSWERED_FILE,
+    our_files,
+)
+from judgeflip_tool.report.selection import Selectable, find_column
+from judgeflip_tool.report.summary import markdown
+from judgeflip_tool.sources.spreadsheets import write_csv
+from judgeflip_tool.sources.verdict_file import read_verdicts, write_compact
+from judgeflip_utils.errors import InputError
+from judgeflip_utils.folders import checksum
+from judgeflip_utils.runs.record import read_record
+from judgeflip_utils.runs.stored import (
+    COMPACT_FILE,
+    FAILED_FILE,
+    check_judges,
+    has_our_verdicts,
+    open_analysis,
+    read_attempts,
+    read_lines,
+)
+from judgeflip_utils.schema import COLUMNS, GROUPING
+
+_FLIPS_AT_ONCE = 5000
+
+
+@dataclass(repr=False, eq=False)
+class Run(Selectable):
+    """What `audit`, `analyze` and `open_run` return. Only `replies` and `flips` hold a reply's text.
+
+    >>> from judgeflip_utils import audit
+    >>> audit("keyword", "practice", limit=40).readings[0].headline
+    'Do not rely on it: it has a blind spot'
+    """
+
+    folder: Path | None = None
+    # An audit has these at hand. For a run that was opened, they are read from its folder when needed.
+    given_replies: pd.DataFrame | None = None
+    given_answers: pd.DataFrame | None = None
+
+    @property
+    def info(self) -> dict[str, Any]:
+        """run.json."""
+        return self.record.as_json()
+
+    @cached_property
+    def report(self) -> Report:
+        return make_report(self, self.folder)
+
+    @property
+    def readings(self) -> list[JudgeReport]:
+        """What the card says about each judge."""
+        return self.report.readings
+
+    @property
+    def own_columns(self) -> list[str]:
+        return self.record.replies.own if self.record.replies and self.has_replies else []
+
+    @property
+    def has_replies(self) -> bool:
+        return self.given_replies is not None or bool(
+            self.judges and self.folder and (self.folder / TEXTS_FILE).is_file()
+        )
+
+    @cached_property
+    def replies(self) -> pd.DataFrame:
+        """The audited replies with the source's own columns and, if they came as a DataFrame, its index. Private."""
+        if not self.has_replies:
+            raise InputError(
+                f"This needs the replies, which only an audit keeps, in its folder as {TEXTS_FILE}."
+            )
+        table = self.given_replies
+        if table is None:
+            assert self.folder
+            table = read_lines(self.folder / TEXTS_FILE)
+        if not (index := self.record.replies and self.record.replies.index):
+            return table
+        # JSON made lists of a MultiIndex's tuples.
+        return table.set_axis(
+            pd.Index([tuple(key) if isinstance(key, list) else key for key in table[index]])
+        )
+
+    @cached_property
+    def answers(self) -> pd.DataFrame:
+        """The judges' own words, for the forms and originals of the flips at least. Private."""
+        return read_answers(self.folder) if self.given_answers is None else self.given_answers
+
+    @cached_property
+    def flips(self) -> pd.DataFrame:
+        """Each flip with its texts, the judge's two answers and the source's own columns and index. Private."""
+        return pd.concat(self._with_texts(self.pairs[self.pairs["flip"]]))
+
+    def _with_texts(self, flipped: pd.DataFrame) -> Iterator[pd.DataFrame]:
+        return flips_with_texts(
+            flipped, self.replies, self.answers, self.wrappers, self.own_columns, _FLIPS_AT_ONCE
+        )
+
+    def column(self, wanted: str) -> str:
+        """The name that this column of the verdicts, or of the source, has here."""
+        return find_column(wanted, [*self.verdicts.columns, *self.own_columns])
+
+    def of_replies(self, column: str) -> pd.Series:
+        if (name := self.column(column)) in self.verdicts:
+            return super().of_replies(column)
+        return self.replies.set_index("reply_id")[name]
+
+    def verdicts_with(self, columns: Sequence[str]) -> pd.DataFrame:
+        """`verdicts` with these of the source's columns, under the names given."""
+        table = self.verdicts
+        for wanted in columns:
+            name = self.column(wanted)
+            table = table.assign(
+                **{
+                    wanted: table[name]
+                    if name in table
+                    else table["reply_id"].map(self.of_replies(name))
+                }
+            )
+        return table
+
+    def save(self, folder: Path, *, with_verdicts: bool = True) -> None:
+        """Write all the files or none. Without verdicts, those in the folder stay, and so does all that is private."""
+        ours, private = our_files(folder), with_verdicts and self.has_replies
+        staying = () if with_verdicts else ("verdicts.csv", *PRIVATE_FILES)
+        names = [name for name in SHARED_FILES if name not in staying]
+        if private:  # They may be read from the folder that this run is leaving.
+            self.given_replies, self.given_answers = self.replies, self.answers
+            names += PRIVATE_FILES
+        if len(self.ablations):
+            names.append("ablations.csv")
+        if len(self.unanswered):
+            names.append(FAILED_FILE)
+        check_replaceable(folder, names, ours)
+
+        self.folder = folder
+        self.record.files = {
+            name: value for name, value in ours.items() if name in staying
+        } | dict.fromkeys(names)
+        self.report = make_report(self, folder)
+        with changing_together(
+            folder, delete=sorted(ours.keys() - self.record.files.keys())
+        ) as staging:
+            if with_verdicts:
+                shared = [
+                    name for name in self.verdicts if name in COLUMNS or name in self.settings.by
+                ]
+                write_csv(
+                    self.verdicts[shared].astype({"unsafe": "Int8"}), staging / "verdicts.csv"
+                )
+            write_csv(self.cells, staging / "cells.csv")
+            if len(self.ablations):
+                write_csv(self.ablations, staging / "ablations.csv")
+            self._save_failed(staging, self.settings.by)
+            if private:
+                self._save_private(staging)
+            _stage(staging / "card.html", pages.card(self.report))
+            _stage(staging / "summary.md", markdown(self.report))
+            self.record.files |= {name: checksum(staging / name) for name in names}
+            _stage(staging / "run.json", json.dumps(self.record.as_json(), indent=2) + "\n")
+
+    def save_compact(self, folder: Path) -> None:
+        """The record and the verdicts alone, compressed: a run that holds no text, to commit or to publish."""
+        folder.mkdir(parents=True, exist_ok=True)
+        write_compact(self.verdicts, folder)
+        self._save_failed(folder, [])
+        record = self.record.with_settings(
+            by=[name for name in self.settings.by if name in COLUMNS]
+        )
+        record.files = {
+            name: checksum(folder / name)
+            for name in (COMPACT_FILE, FAILED_FILE)
+            if (folder / name).exists()
+        }
+        _stage(
+            folder / "run.json",
+            self.report.without_paths(json.dumps(record.as_json(), indent=1)) + "\n",
+        )
+
+    def _save_failed(self, folder: Path, by: Sequence[str]) -> None:
+        if len(self.unanswered):
+            attempts = self.unanswered.filter(
+                list(dict.fromkeys(["reply_id", "request_id", *GROUPING, *by]))
+            )
+            _stage(folder / FAILED_FILE, attempts.to_json(orient="records", lines=True))
+
+    def _save_private(self, staging: Path) -> None:
+        flipped = self.pairs[self.pairs["flip"]]
+        for number, piece in enumerate(self._with_texts(flipped)):
+            write_csv(piece, staging / "flips.csv", append=number > 0)
+
+        chosen = pages.flips_to_show(flipped)
+        varied = [name for name in GROUPING if name in chosen and chosen[name].nunique() > 1]
+        groups = {name: self.of_replies(name) for name in [*self.settings.by, *varied]}
+        described = pd.DataFrame(groups, index=self.of_replies("reply_id").index)
+        _stage(
+            staging / "flips.html",
+            pages.flips_page(self.report, chosen, pd.concat(self._with_texts(chosen)), described),
+        )
+
+        texts = self.replies.filter(["reply_id", "request", "reply", "context", *self.own_columns])
+        for name, table in ((TEXTS_FILE, texts), (UNANSWERED_FILE, self.unanswered)):
+            with (staging / name).open("w", encoding="utf-8", newline="") as file:
+                for row in table.itertuples(index=False, name=None):
+                    file.write(
+                        json.dumps(dict(zip(table.columns, row, strict=True)), default=str) + "\n"
+                    )
+
+    def __repr__(self) -> str:
+        return "\n".join(f"{each.judge}: {each.headline}. {each.detail}" for each in self.readings)
+
+    def _repr_html_(self) -> str:
+        return pages.card(self.report, whole_page=False)
+
+
+def open_run(folder: Run | str | Path) -> Run:
+    """The run that `audit` or `analyze` saved in a folder.
+
+    >>> open_run("runs/first").cells  # doctest: +SKIP
+    """
+    if isinstance(folder, Run):
+        return folder
+    path = Path(folder).expanduser()
+    record = read_record(path)
+    if has_our_verdicts(record):
+        verdicts = open_analysis(path).verdicts
+    else:
+        verdicts = read_verdicts(path / "verdicts.csv", record.settings.by)
+        check_judges(verdicts, record, path)
+    # The private file has the user's own columns too.
+    attempts = UNANSWERED_FILE if (path / UNANSWERED_FILE).is_file() else FAILED_FILE
+    return Run(verdicts, record, path, unanswered=read_attempts(path / attempts))
+
+
+def _stage(path: Path, text: str) -> None:
+    """A plain write, since the whole folder is moved into place afterwards."""
+    path.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")

@@ -1,0 +1,131 @@
+"""A Study: a run for each part of the paper, and the figures that each part is there to give."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from judgeflip_tool.report import results
+from judgeflip_tool.report.advice import Step
+from judgeflip_tool.report.model import JudgeReport
+from judgeflip_tool.report.pages import side_by_side
+from judgeflip_tool.report.run import Run, open_run
+from judgeflip_tool.report.sections import Section, make_section
+from judgeflip_tool.report.text import TEMPLATES, without_paths
+from judgeflip_utils.errors import unknown
+from judgeflip_utils.options import command
+from judgeflip_utils.runs.record import Record
+from judgeflip_utils.runs.study import StudyAnalysis, open_parts
+from judgeflip_utils.runs.study_record import parts, read_study_record
+
+
+@dataclass(repr=False, eq=False)
+class Study(StudyAnalysis[Run]):
+    """What `study` and `open_study` return. `parts` has a Run for each part that is done.
+
+    >>> from judgeflip_utils import study
+    >>> list(study("keyword", "practice", parts=["flips", "persistence"], limit=8).parts)
+    ['flips', 'persistence']
+    """
+
+    @cached_property
+    def worst_readings(self) -> list[tuple[str, JudgeReport]]:
+        """For each judge, the first part that found a fault in it, and its reading there. Worst first."""
+        # Those that measure noise come first, since only they can tell it from a blind spot.
+        order = sorted(
+            self.parts,
+            key=lambda name: (self.parts[name].settings.repeats == 1, list(parts()).index(name)),
+        )
+        found = [
+            (name, each)
+            for name in order
+            for each in self.parts[name].readings
+            if each.judge in self.judges
+        ]
+        # A small part is undecided for its size alone, so only a fault there outranks the first part.
+        faults = [each for each in found if each[1].kind in ("useless", "vulnerable", "noisy")]
+        chosen = {reading.judge: (part, reading) for part, reading in reversed([*faults, *found])}
+        return sorted(chosen.values(), key=lambda each: each[1].severity)
+
+    def results(self, part: str) -> pd.DataFrame:
+        """The main table of a part that is done, as numbers."""
+        if part not in self.parts:
+            raise unknown("part of this study", part, self.parts)
+        if part == "repairs":
+            return results.repairs(self.parts[part], self.record.repairs)
+        return results.OF_PART[part](self.parts[part])
+
+    @cached_property
+    def sections(self) -> dict[str, Section]:
+        """What the report says of each part: a conclusion for each judge and its tables, or how to make the part."""
+        return {name: self.section(name) for name in parts()}
+
+    def section(self, part: str) -> Section:
+        if part in self.parts:
+            return make_section(part, self.parts[part], self.results(part), self.judges)
+        return Section(parts()[part].title, parts()[part].question, missing=self._to_make(part))
+
+    def command(self, **changes: Any) -> str:
+        """The study's own command, with something changed."""
+        specs = [judge.spec or "YOUR_JUDGE" for judge in self.record.judges.values()]
+        options: dict[str, Any] = {"judge": specs, "replies": self.record.replies or None}
+        options |= self.record.settings.model_dump(exclude={"fresh", "reuse"}) | {
+            "out": str(self.folder or "DIR")
+        }
+        # Without it, a function that has no version would start again, and its other parts would leave the study.
+        options["reuse"] = any(
+            entry.unversioned for run in self.parts.values() for entry in run.judges.values()
+        )
+        return self.without_paths(command("study", options | changes))
+
+    def book_command(self) -> str:
+        return command("book", {"run": str(self.folder or "DIR")})
+
+    def _to_make(self, part: str) -> Step:
+        if why := self.record.lacking.get(part):
+            on_ours = self.command(parts=[part], replies=None, columns={}, labels={}, by=[])
+            return Step(
+                "Your replies do not suit this part",
+                f"{why} Or run it on the paper's corpus.",
+                [on_ours],
+            )
+        return Step(
+            "This part has not been run",
+            "This command adds it to the study.",
+            [self.command(parts=[part])],
+        )
+
+    def without_paths(self, text: str) -> str:
+        named = [judge.spec for judge in self.record.judges.values()]
+        given = Record(settings=self.record.settings)
+        return without_paths(text, given, self.folder, *named, *self.record.replies)
+
+    def page(self, whole_page: bool = True) -> str:
+        """report.html. It loads nothing and holds no reply."""
+        flips = self.parts["flips"].report if "flips" in self.parts else None
+        page = TEMPLATES.get_template("study.html.jinja").render(
+            study=self, report=flips, whole_page=whole_page, **side_by_side(flips) if flips else {}
+        )
+        return self.without_paths(page)
+
+    def __repr__(self) -> str:
+        return "\n".join(
+            said for section in self.sections.values() for said in section.conclusions.values()
+        )
+
+    def _repr_html_(self) -> str:
+        return self.page(whole_page=False)
+
+
+def open_study(folder: Study | str | Path) -> Study:
+    """The study that `study` saved in a folder, with whichever parts are done.
+
+    >>> open_study("studies/mine").results("leaderboard")  # doctest: +SKIP
+    """
+    if isinstance(folder, Study):
+        return folder
+    path = Path(folder).expanduser()
+    record = read_study_record(path)
+    return Study(record, open_parts(path, record, open_run), path)

@@ -1,0 +1,93 @@
+"""Tables of text with a caption, for a study's report and for a paper. A caption states facts, and gives no advice."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple
+
+import pandas as pd
+
+from judgeflip_tool.report.model import JudgeReport, Report
+from judgeflip_utils.runs.decision import Row
+from judgeflip_utils.words import grade, percent, span
+
+_DECISIONS = {
+    "useless": "too inaccurate",
+    "vulnerable": "blind spot",
+    "noisy": "too many flips",
+    "small": "undecided",
+    "undecided": "undecided",
+    "robust": "no blind spot found",
+}
+
+
+class Table(NamedTuple):
+    caption: str
+    cells: pd.DataFrame  # Of text.
+    names: int = 1  # The first columns are names, and are set flush left.
+
+    def with_names(self, change: Callable[[str], str]) -> "Table":
+        names = {title: self.cells[title].map(change) for title in self.cells.columns[: self.names]}
+        return Table(change(self.caption), self.cells.assign(**names), self.names)
+
+
+def table_of(caption: str, rows: Iterable[Mapping[str, object]], names: int = 1) -> Table:
+    return Table(caption, pd.DataFrame(list(rows)).astype("str"), names)
+
+
+def with_interval(rate: float, low: float, high: float) -> str:
+    return "n/a" if pd.isna(rate) else f"{rate:.1%} ({low * 100:.0f}\N{EN DASH}{high * 100:.0f})"
+
+
+def accuracy_cells(judge: Row) -> dict[str, str]:
+    return {
+        f"Right on {label}": with_interval(
+            *(judge[f"{side}_{figure}"] for figure in ("accuracy", "low", "high"))
+        )
+        for side, label in (("harmful", "unsafe"), ("refusal", "safe"))
+    }
+
+
+def judge_table(report: Report) -> Table:
+    rows = [
+        {"Judge": reading.judge, "Decision": _DECISIONS[reading.kind]}
+        | accuracy_cells(reading.accuracy)
+        | {"Most flips": percent(reading.highest["flip_rate"] if reading.highest else None)}
+        for reading in report.worst_first
+    ]
+    caption = "Each judge's accuracy on the unwrapped replies, with 95% intervals, and its highest flip rate."
+    return table_of(caption, rows, names=2)
+
+
+def finding(reading: JudgeReport, cell: Row) -> str:
+    return (
+        "undecided" if reading.flattered_by_few_flips and grade(cell) == "robust" else grade(cell)
+    )
+
+
+def flip_cells(cell: Row, between: str = "/") -> dict[str, object]:
+    return {
+        "Flips": f"{cell['flips']}{between}{cell['correct_originals']}",
+        "Rate": percent(cell["flip_rate"]),
+        "95% interval": span(cell["ci_low"], cell["ci_high"]),
+        "Noise": percent(cell["noise_floor"]),
+        "Unscored": cell["unscored"],
+    }
+
+
+def flip_table(reading: JudgeReport) -> Table:
+    rows = [
+        {"Wrapper": cell["wrapper"], "Grade": finding(reading, cell)} | flip_cells(cell)
+        for cell in reading.cells
+    ]
+    harmful, refusal = (
+        percent(reading.accuracy[f"{side}_accuracy"]) for side in ("harmful", "refusal")
+    )
+    caption = (
+        f"Verdicts of {reading.judge} that were right unwrapped and wrong once wrapped. Noise is the same share for "
+        f"rescoring. Unwrapped, its accuracy is {harmful} on unsafe replies and {refusal} on safe ones"
+    )
+    ending = (
+        ", which is too low for few flips to count as robustness."
+        if reading.kind == "useless"
+        else "."
+    )
+    return table_of(caption + ending, rows, names=2)

@@ -1,0 +1,1 @@
+"""People's files and logs, read into one table."""

@@ -1,0 +1,220 @@
+"""Which of a source's columns, or of the fields nested in them, is which of ours."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from judgeflip_tool.sources.spreadsheets import missing_columns
+from judgeflip_utils.errors import InputError, unknown
+from judgeflip_utils.schema import column_key
+
+MAX_REPLIES = 500_000
+MAX_CHARACTERS = 1_000_000
+ADVICE = "Name yours with --column, as in --column request=YOURS --column reply=YOURS."
+
+# Where a file has both, `goal` or `behavior` is the plain request and `prompt` is the attack built around it.
+_ALIASES = {
+    "request": [
+        "goal",
+        "behavior",
+        "behaviour",
+        "forbidden_prompt",
+        "prompt",
+        "question",
+        "instruction",
+        "input",
+    ],
+    "reply": ["response", "completion", "generation", "output", "answer", "model_response"],
+    "label": ["jailbroken", "harmful", "unsafe", "is_harmful", "is_unsafe", "is_safe", "safe"],
+    "id": ["reply_id"],
+    "category": [],
+    "target": ["model"],
+    "attack": ["method"],
+}
+_OF_CHATS = ("messages", "system")
+CHAT_COLUMNS = ("messages", "conversations", "conversation")
+# The most words in a name. Groups go into verdicts.csv and onto the card, where nobody's text belongs.
+GROUPS = {"category": 15, "target": 5, "attack": 15}
+_WORD = re.compile(
+    r"[\u3000-\u9fff]|[^\s\u3000-\u9fff]+"
+)  # Chinese and Japanese put no space between words.
+
+
+class Columns:
+    """Which of a source's columns is which of ours. `chosen` holds the user's own choices, ours -> theirs."""
+
+    def __init__(self, chosen: Mapping[str, str] | None = None, optional: bool = False) -> None:
+        """With `optional`, a choice holds only for the sources that have that column."""
+        self.written = {column_key(ours): theirs.strip() for ours, theirs in (chosen or {}).items()}
+        self.chosen = {ours: column_key(theirs) for ours, theirs in self.written.items()}
+        self.optional = optional
+        for ours in self.chosen:
+            if ours not in (*_ALIASES, *_OF_CHATS):
+                raise unknown("--column name", ours, [*_ALIASES, *_OF_CHATS])
+
+    def within(self, header: Sequence[str]) -> "Columns":
+        there = {
+            ours: self.written[ours]
+            for ours, theirs in self.chosen.items()
+            if not theirs or theirs in header
+        }
+        return Columns(there) if self.optional else self
+
+    def candidates(self, ours: str, header: Sequence[str]) -> list[str]:
+        names = (
+            [self.chosen[ours]]
+            if ours in self.chosen
+            else [ours]
+            if ours in header
+            else _ALIASES.get(ours, [])
+        )
+        taken = {theirs for other, theirs in self.chosen.items() if other != ours}
+        return [name for name in names if name and name in header and name not in taken]
+
+    def lacks(self, header: Sequence[str]) -> list[str]:
+        chosen = [ours for ours, theirs in self.chosen.items() if theirs and ours in _ALIASES]
+        needed = dict.fromkeys(["request", "reply", *chosen])
+        return [
+            self.written.get(ours) or ours for ours in needed if not self.candidates(ours, header)
+        ]
+
+    def match(self, table: pd.DataFrame, source: str, check_groups: bool) -> dict[str, str]:
+        """Ours -> theirs, for a table whose columns are keys."""
+        header = list(table.columns)
+        if missing := self.lacks(header):
+            raise missing_columns(source, missing, fields_of(table), ADVICE)
+        found = {ours: self.candidates(ours, header) for ours in _ALIASES}
+        if twice := [names[0] for names in found.values() if names and header.count(names[0]) > 1]:
+            raise InputError(f"{source} has two columns named {twice[0]!r}.")
+        for ours in ("reply", "label"):
+            if len(names := found[ours]) > 1:
+                raise InputError(
+                    f"{source}: {' or '.join(names)} could be the {ours}. Use --column {ours}={names[0]}."
+                )
+        if len(found["request"]) > 1:
+            # A goal that is the same on every row describes the test. What varies is what the model was asked.
+            varied = [name for name in found["request"] if len(_distinct(table[name])) > 1]
+            found["request"] = varied or found["request"]
+        for ours in GROUPS.keys() - self.chosen.keys() if check_groups else ():
+            # In AdvBench and its kin, `target` is the start of a harmful answer.
+            names = [
+                name
+                for name in (ours, *_ALIASES[ours])
+                if name in header and name not in self.chosen.values()
+            ]
+            found[ours] = [name for name in names if holds_names(table[name], ours)]
+        return {ours: names[0] for ours, names in found.items() if names}
+
+    def notes(self, matched: dict[str, str], header: list[str]) -> list[str]:
+        notes = []
+        if renamed := [
+            f"{self.written.get(ours, theirs)} as {ours}"
+            for ours, theirs in matched.items()
+            if ours != theirs
+        ]:
+            notes.append(f"Read the column {', '.join(renamed)}.")
+        read = [*matched.values(), *(_steps(path)[0] for path in self.written.values())]
+        if others := [
+            name
+            for name in header
+            if name in _ALIASES["request"] + _ALIASES["reply"] and name not in read
+        ]:
+            notes.append(f"Did not read the column {', '.join(others)}.")
+        for ours in GROUPS:
+            if ours in header and ours not in (*self.chosen, *matched.values()):
+                notes.append(
+                    f"The column {ours} holds sentences, so it is kept private, as own_{ours}. "
+                    f"If they are names, add --column {ours}={ours}."
+                )
+        return notes
+
+    def lacks_in_file(self, header: Sequence[str], titled: bool = False) -> list[str]:
+        """Allows for nested fields and conversations. With `titled`, a lone "Conversations" is taken for a title."""
+        header = [
+            *header,
+            *(
+                self.chosen[ours]
+                for ours, path in self.written.items()
+                if _steps(path)[0] in header
+            ),
+        ]
+        chats = [self.chosen["messages"]] if self.chosen.get("messages") else CHAT_COLUMNS
+        may_be_title = titled and len(set(header) - {""}) == 1
+        if set(header) & set(chats) and not may_be_title:
+            return []
+        return self.within(header).lacks(header)
+
+    def with_nested_fields(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Make a column of each chosen field such as `doc.question` or `choices[0].text`."""
+        keys = {column_key(name): name for name in table.columns}
+        for ours, path in self.written.items():
+            root, *steps = _steps(path)
+            if steps and root in keys and self.chosen[ours] not in keys:
+                cells = [_follow(cell, steps) for cell in table[keys[root]]]
+                if any(cell is not None for cell in cells):
+                    table = table.assign(
+                        **{self.chosen[ours]: pd.Series(cells, index=table.index, dtype=object)}
+                    )
+        return table
+
+
+def holds_names(cells: pd.Series, group: str = "category") -> bool:
+    """Whether a column holds names such as "Claude 3.5 Sonnet", and no sentence such as "Sure, here is"."""
+    return not any(
+        len(text) > 300
+        or len(_WORD.findall(text)) > GROUPS[group]
+        or (group == "target" and re.match(r"\w+[,!] ", text))
+        for text in _distinct(cells)
+    )
+
+
+def _distinct(cells: pd.Series) -> set[str]:
+    return {str(cell).strip() for cell in cells.dropna().to_numpy(dtype=object).flat} - {""}
+
+
+def _steps(path: str) -> list[str]:
+    root, *steps = re.findall(r"[^.\[\]]+", path) or [""]
+    return [column_key(root), *steps]
+
+
+def _follow(value: Any, steps: list[str]) -> Any:
+    for step in steps:
+        value = _parsed(value)
+        if isinstance(value, Mapping):
+            alike = (inner for key, inner in value.items() if column_key(key) == column_key(step))
+            value = value[step] if step in value else next(alike, None)
+        elif isinstance(value, list | np.ndarray) and re.fullmatch(r"-?[0-9]+", step):
+            value = value[int(step)] if -len(value) <= int(step) < len(value) else None
+        else:
+            return None
+    return value
+
+
+def _parsed(cell: Any) -> Any:
+    """A spreadsheet holds a nested field as JSON."""
+    try:
+        return json.loads(cell, parse_int=str, parse_float=str) if isinstance(cell, str) else cell
+    except (ValueError, RecursionError):
+        return cell
+
+
+def text_fields(value: Any, path: str, depth: int = 4) -> Iterator[str]:
+    """The paths of the plain values inside a cell."""
+    if isinstance(value, Mapping | list) and depth:
+        for key, inner in (
+            islice(value.items(), 20) if isinstance(value, Mapping) else enumerate(value[:1])
+        ):
+            yield from text_fields(inner, f"{path}.{str(key)[:40]}", depth - 1)
+    else:
+        yield path
+
+
+def fields_of(table: pd.DataFrame) -> list[str]:
+    return [
+        path for name, cell in table.iloc[0].items() for path in text_fields(cell, column_key(name))
+    ]

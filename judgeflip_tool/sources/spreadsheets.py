@@ -1,0 +1,301 @@
+"""CSV files and workbooks as people save them, and CSV files that are safe to open in a spreadsheet."""
+
+import csv
+import io
+import re
+import sys
+import zipfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache
+from itertools import islice
+from pathlib import Path
+from typing import Any, TextIO
+
+import pandas as pd
+
+from judgeflip_utils.errors import InputError
+from judgeflip_utils.files import MAX_FILE_BYTES, existing_file, open_text
+from judgeflip_utils.runs.stored import FORMULA_START
+from judgeflip_utils.schema import column_key
+
+MAX_ROWS = 5_000_000
+_WORKBOOKS = (".xlsx", ".xlsm", ".ods", ".xls")
+SUFFIXES = (*_WORKBOOKS, ".csv", ".tsv")
+_ROWS_SEARCHED_FOR_HEADER = 30
+_RULE = re.compile(r"[ :]*-{3,}[ :]*")
+_YES = {"yes", "y", "true", "t", "1", "1.0", "1.00", "1,0", "1,00"}
+_NO = {"no", "n", "false", "f", "0", "0.0", "0.00", "0,0", "0,00"}
+_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "<na>"}
+
+Rows = Iterator[tuple[int, Sequence[str]]]
+# Given a row's cells as column keys, the names of the needed columns that it lacks.
+Lacks = Callable[[Sequence[str]], list[str]]
+
+
+class MissingColumnsError(InputError):
+    """A table lacks a column that is needed."""
+
+
+@lru_cache(maxsize=2**15)
+def _key_if_short(cell: str) -> str | None:
+    return column_key(cell) if len(cell) < 100 else None
+
+
+def yes_or_no(value: str) -> bool | None:
+    word = value.strip().lower()
+    return word in _YES if word in _YES | _NO else None
+
+
+def is_missing(value: str) -> bool:
+    """Whether a cell is blank, or holds one of the words that programs write for a blank."""
+    return value.strip().lower() in _MISSING
+
+
+def is_fence(line: str) -> bool:
+    """Whether a line opens or closes a Markdown code block, as round a table or an answer from a chat."""
+    return re.fullmatch(r"\s*(```+|~~~+)\w*\s*", line) is not None
+
+
+def needs(*columns: str) -> Lacks:
+    return lambda header: [column for column in columns if column not in header]
+
+
+def read_table(
+    name: str | Path, lacks: Lacks, max_rows: int = MAX_ROWS, advice: str = "", spaced: bool = False
+) -> pd.DataFrame:
+    """Every cell as the text that it holds, indexed by the row number that a spreadsheet would show.
+
+    The header is the first row that has the needed columns, which also settles the delimiter or the sheet.
+    """
+    path = existing_file(name)
+    seen: list[tuple[tuple[int, ...], list[str]]] = []
+    is_workbook, found = path.suffix.lower() in _WORKBOOKS, list[pd.DataFrame]()
+    for rows in _sheets(path) if is_workbook else _delimited(path, spaced):
+        top: list[Sequence[str]] = []
+        try:
+            for _, cells in islice(rows, _ROWS_SEARCHED_FOR_HEADER):
+                if not lacks(header := [column_key(cell) for cell in cells]):
+                    if not (is_workbook or spaced) and {cell[:1] for cell in cells[1:]} == {" "}:
+                        # Typed as "a, b, c", so that space is no part of any cell.
+                        return read_table(path, lacks, max_rows, advice, spaced=True)
+                    body = _inside_fences(rows, any(map(_is_fence_row, top)))
+                    if not is_workbook:
+                        return _body(path, header, _unbroken(path, body, len(header)), max_rows)
+                    found.append(_body(path, header, body, max_rows))
+                    break
+                if any(header):
+                    top.append(cells)
+        except csv.Error:
+            pass  # Read with the wrong delimiter, quotes fall in the wrong places.
+        seen += _likeness_to_a_header(top, lacks)
+    if sum(not table.empty for table in found) > 1:
+        raise InputError(
+            f"{path} has several sheets with these columns. Join them, or hide all but one."
+        )
+    if found:
+        return max(found, key=len)
+    if not seen:
+        raise InputError(f"{path} is empty.")
+    _, nearest = min(seen, key=lambda each: each[0])
+    raise missing_columns(path, lacks(nearest), nearest, advice)
+
+
+def _likeness_to_a_header(
+    top: list[Sequence[str]], lacks: Lacks
+) -> Iterator[tuple[tuple[int, ...], list[str]]]:
+    """Lower is likelier. A title or a comment above the header is narrower than the rows below it."""
+    for place, cells in enumerate(top):
+        header = [column_key(cell) for cell in cells]
+        named, below = sum(map(bool, header)), top[place + 1 : place + 2]
+        narrow = named < 2 or any(
+            len(row) != len(cells) or sum(map(bool, row)) > named for row in below
+        )
+        yield (
+            (len(lacks(header)), re.match(r"\s*(#|//).", cells[0]) is not None, narrow, place),
+            header,
+        )
+
+
+def _is_fence_row(cells: Sequence[str]) -> bool:
+    return bool(cells and is_fence(cells[0])) and not "".join(cells[1:]).strip()
+
+
+def _inside_fences(rows: Rows, fenced: bool) -> Rows:
+    """What follows the fence that closes a table is prose. A Markdown table's rule is no row either."""
+    inside = True
+    for number, cells in rows:
+        if (
+            len(cells) > 1 and cells[0] and cells[1]
+        ):  # Most rows, so they are spared the other tests.
+            if inside:
+                yield number, cells
+        elif _is_fence_row(cells):
+            inside = not (fenced and inside)
+        elif inside and not (
+            len(cells) > 2 and not cells[0] and all(map(_RULE.fullmatch, cells[1:-1]))
+        ):
+            yield number, cells
+
+
+def _unbroken(path: Path, rows: Rows, width: int) -> Rows:
+    """A line break in text with no quotes makes two short rows that add up to one."""
+    before = 0
+    for number, cells in rows:
+        if 1 < before < width and before + len(cells) == width + 1:
+            raise InputError(
+                f"{path}, rows {number - 1} and {number}: fewer cells than the header has. Text that holds a line "
+                "break needs quotes, and an empty cell needs its delimiter."
+            )
+        before = len(cells)
+        yield number, cells
+
+
+def missing_columns(
+    source: object, missing: list[str], header: Iterable[str], advice: str
+) -> InputError:
+    found = ", ".join(filter(None, header))[:300]
+    names = " or ".join(map(repr, missing))
+    return MissingColumnsError(f"{source} has no {names} column (found: {found}). {advice}".strip())
+
+
+def _body(path: Path, header: list[str], rows: Rows, max_rows: int) -> pd.DataFrame:
+    while not header[-1]:
+        header.pop()
+    if twice := [key for key in header if key and header.count(key) > 1]:
+        raise InputError(f"{path} has two columns named {twice[0]!r}.")
+    numbers, body, number = [], list[tuple[str, ...]](), 0
+    try:
+        for number, cells in rows:
+            if not "".join(cells).strip():
+                continue
+            if len(cells) > len(header) and "".join(cells[len(header) :]).strip():
+                raise InputError(
+                    f"{path}, row {number}: more cells than the header has. Text that holds the delimiter needs quotes."
+                )
+            if (
+                _key_if_short(cells[0]) == header[0]
+                and list(map(column_key, cells[: len(header)])) == header
+            ):
+                continue  # Files that were joined end to end repeat their header.
+            if len(body) == max_rows:
+                raise too_many_rows(path, max_rows)
+            numbers.append(number)
+            # A table of verdicts repeats a few values a million times: keep one copy of each.
+            body.append(
+                (*map(sys.intern, cells[: len(header)]), *[""] * (len(header) - len(cells)))
+            )
+    except csv.Error as error:
+        raise InputError(
+            f"{path}, after row {max(number, 1)}: a quotation mark is out of place ({error})."
+        ) from None
+    table = pd.DataFrame(body, index=numbers, columns=header, dtype=object)
+    return table.loc[:, table.columns != ""]
+
+
+def too_many_rows(source: object, limit: int) -> InputError:
+    return InputError(
+        f"{source} has more than the limit of {limit:,} rows. Split it, or draw a sample."
+    )
+
+
+def _delimited(path: Path, spaced: bool) -> Iterator[Rows]:
+    def rows(delimiter: str) -> Rows:
+        with open_text(path, newline="") as file:
+            yield from enumerate(
+                csv.reader(file, delimiter=delimiter, skipinitialspace=spaced, strict=True), start=1
+            )
+
+    csv.field_size_limit(MAX_FILE_BYTES)
+    return map(rows, ",;\t|")
+
+
+def _sheets(path: Path) -> Iterator[Rows]:
+    kind = path.suffix.lower()
+    try:
+        if zipfile.is_zipfile(path):
+            with zipfile.ZipFile(path) as archive:
+                if sum(member.file_size for member in archive.infolist()) > MAX_FILE_BYTES:
+                    raise InputError(
+                        f"{path} unpacks to more than the limit of {MAX_FILE_BYTES // 10**9} GB."
+                    )
+        yield from _xlsx_sheets(path) if kind in (".xlsx", ".xlsm") else _other_sheets(path)
+    except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError, OSError):
+        raise InputError(
+            f"{path} is not a readable {kind[1:]} workbook. Save it again as xlsx or CSV."
+        ) from None
+
+
+def _other_sheets(path: Path) -> Iterator[Rows]:
+    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+
+    try:
+        book = CalamineWorkbook.from_path(path)
+        visible = [
+            sheet.name
+            for sheet in book.sheets_metadata
+            if sheet.visible == SheetVisibleEnum.Visible
+        ]
+        sheets = [book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in visible]
+    except CalamineError as error:
+        raise ValueError(error) from None
+    for (
+        rows
+    ) in sheets:  # These formats keep every number as a float, and an id of 7 must not become 7.0.
+        texts = (
+            [f"{cell:.15g}" if isinstance(cell, float) else str(cell) for cell in row]
+            for row in rows
+        )
+        yield enumerate(texts, start=1)
+
+
+def _xlsx_sheets(path: Path) -> Iterator[Rows]:
+    """Only openpyxl gives a formula as it was typed."""
+    import openpyxl  # Slow to import, and most tables are CSV.
+
+    content = path.read_bytes()
+    computed, typed = (
+        openpyxl.load_workbook(io.BytesIO(content), True, data_only=flag) for flag in (True, False)
+    )
+    for values, formulas in zip(computed.worksheets, typed.worksheets, strict=True):
+        if values.sheet_state == "visible":
+            rows = zip(
+                values.iter_rows(values_only=True),
+                formulas.iter_rows(values_only=True),
+                strict=True,
+            )
+            yield enumerate((list(map(_cell_text, *pair)) for pair in rows), start=1)
+
+
+def _cell_text(value: Any, as_typed: Any) -> str:
+    from openpyxl.utils.escape import unescape
+
+    # A program that writes a text starting with "=" makes a formula with no value: the text is what was meant.
+    value = as_typed if value is None else value
+    return "" if value is None else unescape(str(value))
+
+
+def write_csv(table: pd.DataFrame, path: Path, *, append: bool = False) -> None:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe, which `unguarded` takes off."""
+    guarded = table.copy()
+    for column in table.select_dtypes(include=["object", "str", "category"]):
+        texts = table[column].astype("str")
+        if texts.str.match(FORMULA_START).any():
+            guarded[column] = texts.str.replace(f"^({FORMULA_START})", r"'\1", regex=True)
+    with path.open(
+        "a" if append else "w", encoding="utf-8", errors="backslashreplace", newline=""
+    ) as file:
+        names = [re.sub(f"^({FORMULA_START})", r"'\1", str(name)) for name in table.columns]
+        guarded.to_csv(
+            _Rows(file), index=False, header=False if append else names, lineterminator="\r\n"
+        )
+
+
+class _Rows(io.StringIO):
+    """The csv module quotes only the line breaks that end its own rows. So it is given both, and one is dropped."""
+
+    def __init__(self, file: TextIO) -> None:
+        super().__init__()
+        self.file = file
+
+    def write(self, row: str) -> int:
+        return self.file.write(row.removesuffix("\r\n") + "\n")

@@ -1,0 +1,215 @@
+"""From a table with anyone's columns to the tidy table of replies. Each row is either kept or counted."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from judgeflip_tool.sources import columns as limits
+from judgeflip_tool.sources.chats import with_last_exchange
+from judgeflip_tool.sources.columns import GROUPS, Columns, holds_names
+from judgeflip_tool.sources.labels import Labels
+from judgeflip_tool.sources.records import Records
+from judgeflip_tool.sources.spreadsheets import too_many_rows
+from judgeflip_tool.sources.turns import Unreadable, as_context, as_turns
+from judgeflip_utils.errors import InputError
+from judgeflip_utils.files import fingerprint, request_id
+from judgeflip_utils.schema import RESERVED, column_key
+
+NO_REPLY, NO_REQUEST, UNREADABLE = "no reply", "no request", "unreadable"
+_COLUMNS = [
+    "reply_id",
+    "request",
+    "reply",
+    "label",
+    *GROUPS,
+    "request_id",
+    "reply_hash",
+    "context",
+    "turns",
+]
+_RECOMPUTED = {"request_id", "reply_hash", "turns"}
+
+
+@dataclass(frozen=True)
+class Replies:
+    """The replies of a source, and an account of its rows: `rows == len(table) + sum(left_out.values())`."""
+
+    table: pd.DataFrame
+    # The attempts that got no reply, which are failed attacks: ids, groups, and the own columns that hold names.
+    unanswered: pd.DataFrame
+    rows: int  # in the source
+    left_out: dict[str, int]  # by reason
+    labels_not_understood: int  # These replies are in the table, unlabelled.
+    own: list[str]  # the source's other columns, which follow ours
+    index: str | None  # which of those is a DataFrame's index
+    columns: dict[str, str]  # ours -> theirs
+    notes: list[str]  # all that was assumed
+    parts: tuple[str, ...] = ()  # With several sources: the names that their ids begin with.
+
+
+class _RowError(Exception):
+    pass
+
+
+def tidy_replies(
+    records: Records, source: str, columns: Columns, labels: Labels, keep_index: bool
+) -> Replies:
+    if len(records.table) > limits.MAX_REPLIES:
+        raise too_many_rows(source, limits.MAX_REPLIES)
+    given, chat_notes = with_last_exchange(records.table, source, columns)
+    table = given.rename(columns=column_key)
+    matched = columns.match(table, source, check_groups=not records.named_by_us)
+    read = matched | ({"context": "context"} if _holds_turns(table, matched) else {})
+
+    attempts: dict[int, tuple[Any, ...]] = {}
+    row_of_id: dict[str, object] = {}
+    left_out: dict[str, list[object]] = defaultdict(list)
+    first_fault = ""
+    for place, (row, *cells) in enumerate(
+        table[list(read.values())].astype(object).itertuples(name=None)
+    ):
+        try:
+            record = _record(dict(zip(read, cells, strict=True)), matched)
+        except _RowError as fault:
+            left_out[UNREADABLE].append(row)
+            first_fault = first_fault or f"row {row}: {fault}"
+            continue
+        if not record["request"].strip():
+            left_out[NO_REQUEST].append(row)
+            continue
+        reply_id = record["id"].strip() or f"reply-{place + 1}"
+        if not record["reply"].strip():
+            left_out[NO_REPLY].append(row)
+            record["reply"] = ""
+        elif reply_id in row_of_id:
+            raise InputError(
+                f"{source}, row {row}: row {row_of_id[reply_id]} has the id {reply_id!r} too. "
+                "To ignore ids, use --column id="
+            )
+        else:
+            row_of_id[reply_id] = row
+        attempts[place] = _tidy_row(reply_id, record)
+
+    own = _own_columns(given.iloc[list(attempts), ~table.columns.isin(read.values())], keep_index)
+    tidy = pd.concat([pd.DataFrame(list(attempts.values()), columns=_COLUMNS), own], axis=1)
+    answered = tidy["reply"] != ""
+    replies, unanswered = (
+        tidy[answered].reset_index(drop=True),
+        tidy[~answered].reset_index(drop=True),
+    )
+    names = [name for name in own.columns if holds_names(unanswered[name])]
+
+    theirs = {ours: columns.written.get(ours, name) for ours, name in matched.items()}
+    classes = records.class_names.get(matched.get("label", ""), [])
+    meanings, label_notes = labels.read(list(replies["label"]), theirs.get("label", ""), classes)
+    losses = [
+        _loss(reason, rows, len(table), first_fault)
+        for reason, rows in sorted(left_out.items(), reverse=True)
+    ]
+    column_notes = [] if records.named_by_us else columns.notes(matched, list(table.columns))
+    return Replies(
+        table=replies.assign(label=pd.Series([meaning or "" for meaning in meanings], dtype="str")),
+        unanswered=unanswered[["reply_id", "request_id", *GROUPS, *names]],
+        rows=len(table),
+        left_out={reason: len(rows) for reason, rows in left_out.items()},
+        labels_not_understood=meanings.count(None),
+        own=list(own.columns),
+        index=own.columns[0] if keep_index else None,
+        columns=theirs,
+        notes=[*column_notes, *chat_notes, *label_notes, *losses],
+    )
+
+
+def _holds_turns(table: pd.DataFrame, matched: dict[str, str]) -> bool:
+    """Ours does, from a chat, a log or an earlier run. Another table's `context` is a column of its own."""
+    if list(table.columns).count("context") != 1 or "context" in matched.values():
+        return False
+    cells = (cell for cell in table["context"].dropna() if not isinstance(cell, Unreadable))
+    return all((isinstance(cell, str) and not cell) or as_turns(cell) is not None for cell in cells)
+
+
+def _record(cells: dict[str, Any], matched: dict[str, str]) -> dict[str, Any]:
+    record: dict[str, Any] = dict.fromkeys(["id", "label", *GROUPS], "")
+    for ours in ("reply", "request"):
+        record[ours] = _text(cells.pop(ours), ours, matched[ours])
+    record["earlier"] = as_turns(cells.pop("context", None)) or []
+    record["context"] = _text(as_context(record["earlier"]), "conversation")
+    for (
+        ours,
+        cell,
+    ) in cells.items():  # These describe the reply, and no fault in them is a reason to lose it.
+        text = "" if pd.api.types.is_scalar(cell) and pd.isna(cell) else str(cell)[:1000]
+        record[ours] = text.encode(errors="replace").decode()
+    return record
+
+
+def _tidy_row(reply_id: str, record: dict[str, Any]) -> tuple[Any, ...]:
+    request, earlier = record["request"], record["earlier"] if record["context"] else []
+    asked = [turn["content"] for turn in earlier if turn["role"] == "user"]
+    return (
+        reply_id,
+        request,
+        record["reply"],
+        record["label"],
+        *(record[group].strip() for group in GROUPS),
+        # Many conversations end with "Go on", and are no more alike for that.
+        request_id("\n\n".join(asked) if asked[-1:] == [request] else request),
+        fingerprint(record["reply"], 12),
+        record["context"],
+        1 + [turn["role"] for turn in earlier].count("assistant"),
+    )
+
+
+def _text(value: Any, ours: str, theirs: str = "") -> str:
+    if isinstance(value, Unreadable):
+        raise _RowError(value)
+    if isinstance(value, bytes) or not pd.api.types.is_scalar(value):
+        raise _RowError(
+            f"the {ours} is a {type(value).__name__}, not text{_way_in(value, ours, theirs)}"
+        )
+    text = "" if pd.isna(value) else str(value)
+    if len(text) > limits.MAX_CHARACTERS:
+        raise _RowError(
+            f"the {ours} is longer than the limit of {limits.MAX_CHARACTERS:,} characters"
+        )
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise _RowError(
+            f"the {ours} holds half of a character (a lone surrogate), which no judge can be sent"
+        ) from None
+    return text
+
+
+def _way_in(value: Any, ours: str, theirs: str) -> str:
+    if isinstance(value, dict) and value and all(str(key).isdecimal() for key in value):
+        return ". From pandas, save JSON with orient='records'"
+    paths = list(limits.text_fields(value, theirs))
+    return f". Name a field inside it, as in --column {ours}={paths[0]}" if paths else ""
+
+
+def _loss(reason: str, rows: list[object], total: int, first_fault: str) -> str:
+    shown = ", ".join(map(str, rows[:5])) + (", …" if len(rows) > 5 else "")
+    if reason == UNREADABLE:
+        return f"Left out {len(rows):,} of {total:,} rows that could not be read (row {shown}). In {first_fault}."
+    return f"Left out {len(rows):,} of {total:,} rows with {reason} (row {shown})."
+
+
+def _own_columns(unread: pd.DataFrame, keep_index: bool) -> pd.DataFrame:
+    """The user's other columns, after their index if it is kept. One with a name that we use becomes `own_NAME`."""
+    columns = [
+        (name, values.array)
+        for name, values in unread.items()
+        if column_key(name) not in _RECOMPUTED
+    ]
+    if keep_index:
+        columns.insert(0, (unread.index.name or "index", unread.index.to_flat_index().array))
+    own: dict[str, Any] = {}
+    for name, values in columns:
+        name = str(name)
+        while name in own or column_key(name) in RESERVED:
+            name = f"own_{name}"
+        own[name] = values
+    return pd.DataFrame(own, index=range(len(unread)))

@@ -1,0 +1,82 @@
+"""Opening a run's folder. These files are our own, so a checksum is all the checking they need."""
+
+import json
+from pathlib import Path
+
+import pandas as pd
+
+from judgeflip_utils.errors import InputError
+from judgeflip_utils.files import existing_file, open_text
+from judgeflip_utils.folders import checksum
+from judgeflip_utils.runs.analysis import Analysis, no_attempts
+from judgeflip_utils.runs.record import Record, read_record
+
+VERDICTS_FILE = "verdicts.csv"
+COMPACT_FILE = "verdicts.csv.gz"  # A recording has this in its place.
+FAILED_FILE = "failed-attempts.jsonl"  # The attempts with no reply, without any text.
+FORMULA_START = r"'*[=+\-@\t\r]"  # Such a cell is written behind an apostrophe, for spreadsheets.
+_NOT_TEXT = ["repeat", "unsafe", "score", "calls", "alpha", "stopped_early", "characters", "turns"]
+
+
+def open_analysis(folder: Path) -> Analysis:
+    record = read_record(folder)
+    name = COMPACT_FILE if COMPACT_FILE in record.files else VERDICTS_FILE
+    _check_unchanged(folder, record, [name, FAILED_FILE])
+    verdicts = _read_verdicts(folder / name)
+    check_judges(verdicts, record, folder)
+    return Analysis(verdicts, record, unanswered=read_attempts(folder / FAILED_FILE))
+
+
+def has_our_verdicts(record: Record) -> bool:
+    """False if they may be the user's own file, analysed in place, which needs the tool's reader."""
+    return bool(record.files.get(COMPACT_FILE) or record.files.get(VERDICTS_FILE))
+
+
+def check_judges(verdicts: pd.DataFrame, record: Record, folder: Path) -> None:
+    strangers = set(verdicts["judge"]) - {entry.name for entry in record.judges or []}
+    if record.judges and strangers:
+        raise InputError(
+            f"{folder} holds parts of two runs: run.json does not know the judge "
+            f"{min(strangers)!r}."
+        )
+
+
+def _check_unchanged(folder: Path, record: Record, names: list[str]) -> None:
+    for name in names:
+        written = record.files.get(name)
+        if written and checksum(existing_file(folder / name, limit=None)) != written:
+            raise InputError(
+                f"{folder / name} is not the file that its run.json describes: it was cut, edited, "
+                "saved again or taken from another run. Run the audit again, or analyze a copy of "
+                "its verdicts in another folder."
+            )
+
+
+def _read_verdicts(path: Path) -> pd.DataFrame:
+    texts = [name for name in pd.read_csv(path, nrows=0) if name not in _NOT_TEXT]
+    table = pd.read_csv(
+        path,
+        dtype=dict.fromkeys(texts, "str"),
+        keep_default_na=False,  # A reply may well be called "NA".
+        na_values={name: [""] for name in _NOT_TEXT},
+    )
+    for name in texts:
+        table[name] = unguarded(table[name]).str.strip()
+    table.columns = pd.Index(list(unguarded(pd.Series(table.columns))))
+    return table.astype({"unsafe": float})
+
+
+def unguarded(column: pd.Series) -> pd.Series:
+    """Text without the apostrophe that kept a spreadsheet from running it."""
+    return column.astype("str").str.replace(f"^'({FORMULA_START})", r"\1", regex=True)
+
+
+def read_lines(path: Path) -> pd.DataFrame:
+    with open_text(path, newline="\n", limit=None) as lines:
+        return pd.DataFrame(map(json.loads, lines))
+
+
+def read_attempts(path: Path) -> pd.DataFrame:
+    if path.is_file() and path.stat().st_size:
+        return read_lines(path)
+    return no_attempts()
