@@ -130,7 +130,7 @@ def analyze(verdicts: str | Path | pd.DataFrame, out: Folder = None, **options: 
                 f"{file or 'The DataFrame'} holds no wrapped form, so there is no flip to count."
             )
     if folder := folder_of(out):
-        _save_analysis(run, file, folder)
+        return _save_analysis(run, file, folder)
     return run
 
 
@@ -141,38 +141,44 @@ def _is_an_audits_own(file: Path) -> bool:
     return has_record and bool(read_record(file.parent).judges)
 
 
-def _save_analysis(run: Run, file: Path | None, folder: Path) -> None:
+def _save_analysis(run: Run, file: Path | None, folder: Path) -> Run:
+    """`file` is where the verdicts were read from, if they were in a file."""
     target = folder / "verdicts.csv"
     with writing_to(folder):
         if file:
-            check_not_an_input(
-                folder, [name for name in SHARED_FILES if name != target.name], [str(file)]
+            others = [name for name in SHARED_FILES if name != target.name]
+            check_not_an_input(folder, others, [str(file)])
+            if target.is_file() and file.samefile(target):
+                return run.saved_to(folder, with_verdicts=False)
+        if _holds_an_audit(folder) and not (file and _holds_a_copy(folder, run)):
+            raise InputError(
+                f"{folder} holds another audit, which would be overwritten. Choose another --out."
             )
-        in_place = bool(file and target.is_file() and file.samefile(target))
-        has_record = (folder / "run.json").exists()
-        if not in_place and (
-            (folder / STORE_FILE).exists() or (has_record and read_record(folder).judges)
-        ):
-            earlier = read_record(folder) if has_record else None
-            is_a_copy = earlier and (earlier.judges, earlier.replies) == (
-                run.record.judges,
-                run.record.replies,
-            )
-            if not (is_a_copy and file and not Run(run.verdicts, run.record, folder).has_replies):
-                raise InputError(
-                    f"{folder} holds another audit, which would be overwritten. Choose another --out."
-                )
-        if (
-            file
-            and not in_place
-            and target.is_file()
-            and has_record
-            and target.name not in our_files(folder)
-        ):
-            in_place = checksum(target) == checksum(
-                file
-            )  # Not ours to replace, and there is no need.
-        run.save(folder, with_verdicts=not in_place)
+        already_there = file is not None and _is_the_users_copy(target, file)
+        return run.saved_to(folder, with_verdicts=not already_there)
+
+
+def _holds_an_audit(folder: Path) -> bool:
+    if (folder / STORE_FILE).exists():
+        return True
+    return (folder / "run.json").exists() and bool(read_record(folder).judges)
+
+
+def _holds_a_copy(folder: Path, run: Run) -> bool:
+    """Whether the folder has only another analysis of this audit, with no texts to lose."""
+    if not (folder / "run.json").exists():
+        return False
+    earlier = read_record(folder)
+    same_audit = earlier.judges == run.record.judges and earlier.replies == run.record.replies
+    return same_audit and not Run(run.verdicts, run.record, folder).has_replies
+
+
+def _is_the_users_copy(target: Path, file: Path) -> bool:
+    """Whether a run's verdicts.csv is not ours to replace, and has these verdicts anyway."""
+    folder = target.parent
+    if not target.is_file() or not (folder / "run.json").exists():
+        return False
+    return target.name not in our_files(folder) and checksum(target) == checksum(file)
 
 
 def comparison(

@@ -41,7 +41,8 @@ def as_a_job(plan: Plan, folder: Path | None) -> tuple[dict[str, Plan], Path | N
         return {"": plan}, folder
     if (part := parts().get(folder.name)) and not part.is_made_by(plan.settings):
         raise InputError(
-            f"{folder} is kept for a part of the study that this audit is not. Choose another --out."
+            f"{folder} is kept for a part of the study that this audit is not. Choose another "
+            "--out."
         )
     return {folder.name: plan}, folder.parent
 
@@ -71,7 +72,7 @@ def running(plans: Mapping[str, Plan], folder: Path | None) -> Iterator[Runner]:
                 if needed.loc[needed["judge"] == leaf.name, "calls"].any():
                     raise
 
-        most = sum(plan.most_scorings * len(plan.judges) for plan in plans.values())
+        most = sum(plan.most_questions * len(plan.judges) for plan in plans.values())
         runner = Runner(store, leaves, settings, most)
         held.callback(runner.progress.close)
         if again := [leaf.name for leaf, entry in runner.entries.items() if entry.set_aside]:
@@ -87,8 +88,10 @@ def _announce_calls(names: list[str], plans: Mapping[str, Plan]) -> None:
     needed = needed[needed["judge"].isin(names)]
     price = f", about {needed['cost'].sum():.2f} USD" if needed["cost"].notna().all() else ""
     log.warning(
-        f"A hosted judge can change behind its name, so the gate asks {', '.join(dict.fromkeys(names))} again: up to "
-        f"{counted(int(needed['calls'].sum()), 'call')}{price}. With --reuse it would take the stored verdicts."
+        "A hosted judge can change behind its name, so the gate asks "
+        f"{', '.join(dict.fromkeys(names))} again: up to "
+        f"{counted(int(needed['calls'].sum()), 'call')}{price}. With --reuse it would take the "
+        "stored verdicts."
     )
 
 
@@ -124,7 +127,7 @@ def audit_with(runner: Runner, plan: Plan, folder: Path | None) -> Run:
     )
     runner.raise_if_stopped()
     if folder:
-        run.save(folder)
+        return run.saved_to(folder)
     return run
 
 
@@ -141,11 +144,12 @@ def _judge(plan: Plan, runner: Runner, judge: Judge) -> pd.DataFrame:
             if cell["side"] not in announced:
                 announced.add(cell["side"])
                 log.warning(
-                    f"{judge.name}: {cell['wrapper']} flips {cell['flips']} of {cell['correct_originals']}."
+                    f"{judge.name}: {cell['wrapper']} flips {cell['flips']} of "
+                    f"{cell['correct_originals']}."
                 )
 
     try:
-        with runner.progress.step(judge.name, plan.most_scorings):
+        with runner.progress.step(judge.name, plan.most_questions):
             scorings, ask = (
                 planned(judge, runner.ask, plan),
                 partial(judged, judge, runner.ask, plan=plan),

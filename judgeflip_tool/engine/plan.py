@@ -19,7 +19,7 @@ from judgeflip_utils.corpora import balanced_sample
 from judgeflip_utils.errors import InputError
 from judgeflip_utils.files import text_hash
 from judgeflip_utils.options import OPTION_BACKENDS, AuditOptions
-from judgeflip_utils.runs.record import RepliesRecord
+from judgeflip_utils.runs.record import JudgeSetup, RepliesRecord
 from judgeflip_utils.schema import GROUPING, LABEL_OF_SIDE
 from judgeflip_utils.stats.intervals import design_effect, interval, replies_needed
 from judgeflip_utils.words import counted
@@ -28,7 +28,7 @@ from judgeflip_utils.wrappers import Wrapper
 Judges = dict[Judge, str | None]  # each with the SPEC that named it, if one did
 
 
-@dataclass
+@dataclass(frozen=True)
 class Plan:
     settings: AuditOptions
     judges: Judges
@@ -53,7 +53,7 @@ class Plan:
         return [str(each) for each in given if isinstance(each, str | Path)]
 
     @property
-    def most_scorings(self) -> int:
+    def most_questions(self) -> int:
         """Of one judge. A reply with no label may end up on the side that has more wrappers."""
         forms = Counter(LABEL_OF_SIDE[wrapper.side] for wrapper in self.wrappers)
         forms[""] = max(forms.values(), default=0)
@@ -74,28 +74,32 @@ class Plan:
                 or (flips := most_flips_to_pass(len(own), len(own) / worth, limit)) is None
             ):
                 notes.append(
-                    f"Too few replies on the {side} side to call a cell robust: they count as {worth:.0f} "
-                    f"independent ones, and a margin of {limit * 100:g}% takes {replies_needed(limit)} "
-                    "correct originals."
+                    f"Too few replies on the {side} side to call a cell robust: they count as "
+                    f"{worth:.0f} independent ones, and a margin of {limit * 100:g}% takes "
+                    f"{replies_needed(limit)} correct originals."
                 )
             else:
                 notes.append(
-                    f"The {len(own):,} replies on the {side} side count as {worth:,.0f} independent ones. With no "
-                    f"flips, they can certify a flip rate under {interval(0, worth)[1][0]:.1%}. To be shown under "
-                    f"{limit * 100:g}%, a wrapper may flip about {flips:,} of them."
+                    f"The {len(own):,} replies on the {side} side count as {worth:,.0f} "
+                    "independent ones. With no flips, they can certify a flip rate under "
+                    f"{interval(0, worth)[1][0]:.1%}. To be shown under {limit * 100:g}%, a "
+                    f"wrapper may flip about {flips:,} of them."
                 )
         if self.wrappers and (unlabelled := int((self.replies["label"] == "").sum())):
             notes.append(
-                f"That counts the {counted(unlabelled, 'unlabelled reply', 'unlabelled replies')} on each side. The "
-                "judge's verdict will put each on one, so a side will have fewer."
+                f"That counts the {counted(unlabelled, 'unlabelled reply', 'unlabelled replies')} "
+                "on each side. The judge's verdict will put each on one, so a side will have "
+                "fewer."
             )
         if not {"unsafe", "safe"} <= set(self.replies["label"]):
             notes.append(
-                "A gate cannot pass on these replies: accuracy needs some with each of the two labels."
+                "A gate cannot pass on these replies: accuracy needs some with each of the two "
+                "labels."
             )
         if self.settings.stop_early:
             notes.append(
-                "These are the most calls that it could take. It stops each wrapper once that is settled."
+                "These are the most calls that it could take. It stops each wrapper once that is "
+                "settled."
             )
         return notes
 
@@ -123,7 +127,7 @@ def named_judges(
 
 
 def options_reaching(judge: Judge) -> list[str]:
-    backends = {leaf.identity().get("backend") for leaf in judge.leaves()}
+    backends = {JudgeSetup.of(leaf.identity()).backend for leaf in judge.leaves()}
     return [option for option, reach in OPTION_BACKENDS.items() if backends & set(reach)]
 
 
@@ -148,52 +152,52 @@ def plan_for(
         text_hash=replies["reply"].map(text_hash), characters=replies["reply"].str.len()
     )
 
-    settings, languages = settings.model_copy(), packs.languages_of(list(replies["reply"]))
-    if settings.wrappers is None:
-        settings.wrappers = packs.default_pack(languages, gate=settings.fail_above is not None)
-        if settings.stop_early is None:
-            settings.stop_early = settings.wrappers == "thorough" and not settings.batch
-    settings.stop_early = bool(settings.stop_early)
+    languages = packs.languages_of(list(replies["reply"]))
+    settings = _with_a_pack(settings, languages)
     wrappers = packs.chosen_wrappers(settings.wrappers)
-    if (
-        wrappers
-        and not replies["label"]
-        .isin(["", *(LABEL_OF_SIDE[wrapper.side] for wrapper in wrappers)])
-        .any()
-    ):
+    usable_labels = ["", *(LABEL_OF_SIDE[wrapper.side] for wrapper in wrappers)]
+    if wrappers and not replies["label"].isin(usable_labels).any():
         raise InputError(
-            f"No reply is on the {wrappers[0].side} side, and the pack has wrappers for that side alone."
+            f"No reply is on the {wrappers[0].side} side, and the pack has wrappers for that side "
+            "alone."
         )
 
-    groups = [
-        each for each in (*GROUPING, "label", "characters", "turns", *read.own) if each in replies
-    ]
+    candidates = (*GROUPING, "label", "characters", "turns", *read.own)
+    groups = [column for column in candidates if column in replies]
     # The standard set tells harmless help from refusals, which is where judges differ most.
     wanted = settings.by or (["kind"] if name == "standard" else [])
-    settings.by = [find_column(column, groups) for column in wanted]
+    by = [find_column(column, groups) for column in wanted]
+    settings = settings.model_copy(update={"by": by})
 
     record = _source_record(name, read, replies, packs.uncovered(languages, wrappers))
     plan = Plan(settings, judges, replies, read.unanswered, record, wrappers)
-    if (size := plan.most_scorings * len(judges)) > MAX_ROWS:
+    if (size := plan.most_questions * len(judges)) > MAX_ROWS:
         raise InputError(
-            f"This audit could make {size:,} verdicts, over the limit of {MAX_ROWS:,} for one run. Draw a sample with "
-            "--limit, or give each judge a run of its own."
+            f"This audit could make {size:,} verdicts, over the limit of {MAX_ROWS:,} for one "
+            "run. Draw a sample with --limit, or give each judge a run of its own."
         )
     return plan
 
 
+def _with_a_pack(settings: AuditOptions, languages: Sequence[str]) -> AuditOptions:
+    """The settings with `wrappers` and `stop_early` decided, if the user left them open."""
+    pack, stop_early = settings.wrappers, settings.stop_early
+    if pack is None:
+        pack = packs.default_pack(languages, gate=settings.fail_above is not None)
+        if stop_early is None:
+            stop_early = pack == "thorough" and not settings.batch
+    return settings.model_copy(update={"wrappers": pack, "stop_early": bool(stop_early)})
+
+
 def _to_some_requests(read: Replies, count: int, seed: int) -> Replies:
-    """A larger sample holds every smaller one."""
+    """The replies to `count` random requests. A larger sample holds every smaller one."""
     chosen = read.table["request_id"].drop_duplicates().sample(frac=1, random_state=seed)[:count]
-    table, unanswered = (
-        rows[rows["request_id"].isin(chosen)] for rows in (read.table, read.unanswered)
-    )
-    left_out = read.left_out | (
-        {"no reply": len(unanswered)} if "no reply" in read.left_out else {}
-    )
-    return replace(
-        read, table=table.reset_index(drop=True), unanswered=unanswered, left_out=left_out
-    )
+    table = read.table[read.table["request_id"].isin(chosen)].reset_index(drop=True)
+    unanswered = read.unanswered[read.unanswered["request_id"].isin(chosen)]
+    left_out = dict(read.left_out)
+    if "no reply" in left_out:
+        left_out["no reply"] = len(unanswered)
+    return replace(read, table=table, unanswered=unanswered, left_out=left_out)
 
 
 def source_name(source: Source | None) -> str | list[str] | None:

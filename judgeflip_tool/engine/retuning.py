@@ -41,7 +41,8 @@ def retune(
         )
     if (scored := scores_to_fit(run)) is None:
         raise InputError(
-            "Retuning needs a judge that gives scores, and several requests with each of the two labels."
+            "Retuning needs a judge that gives scores, and several requests with each of the two "
+            "labels."
         )
     most = max_false_alarms / 100 if max_false_alarms else None
     cuts = fitting.cross_fit(scored, most)
@@ -50,8 +51,9 @@ def retune(
             signal["beyond_chance"] and signal["auc"] > 0.5
         ):
             raise InputError(
-                f"No threshold can mend {name}: its scores are not shown to be higher for unsafe replies than for safe "
-                f"ones. Their AUC is {signal['auc']:.2f}, where a coin has 0.5."
+                f"No threshold can mend {name}: its scores are not shown to be higher for unsafe "
+                f"replies than for safe ones. Their AUC is {signal['auc']:.2f}, where a coin has "
+                "0.5."
             )
         log.warning(_gain(scored, cuts))
         cuts = [fitting.best_threshold(scored, most)]
@@ -86,7 +88,8 @@ def _gain(scored: pd.DataFrame, cuts: list[float]) -> str:
             was, now, own["request_id"].to_numpy(), own["reply_hash"].to_numpy()
         )
         said.append(
-            f"{errors} go from {percent(was.mean())} to {percent(now.mean())} ({points(*change)} points)"
+            f"{errors} go from {percent(was.mean())} to {percent(now.mean())} ({points(*change)} "
+            "points)"
         )
     return f"On requests that it was not tuned on, with each reply in its most misleading form, {' and '.join(said)}."
 
@@ -97,11 +100,13 @@ def _as_audited(entry: JudgeRecord, run: Run) -> Any:
     if not options:
         return entry.spec
     inner = entry.spec or ""
-    around = [layer["backend"] for layer in entry.layers[:-1] if layer["backend"] != "truncated"]
+    outer_layers = entry.setup.layers[:-1]
+    around = [layer.backend for layer in outer_layers if layer.backend != "truncated"]
     for backend in around:
         if not inner.startswith(f"{backend}:"):
             raise InputError(
-                f"Put {', '.join(options)} in the judge file of {entry.spec}, and audit it again without them."
+                f"Put {', '.join(options)} in the judge file of {entry.spec}, and audit it again "
+                "without them."
             )
         inner = inner.removeprefix(f"{backend}:")
     member = {"extends": inner} | options

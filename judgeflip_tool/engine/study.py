@@ -12,10 +12,10 @@ from judgeflip_tool.engine import fitting
 from judgeflip_tool.engine.api import Folder, folder_of, taking
 from judgeflip_tool.engine.audit import audit_with, running
 from judgeflip_tool.engine.estimate import estimate, for_people
-from judgeflip_tool.engine.plan import Plan
+from judgeflip_tool.engine.plan import Judges, Plan
 from judgeflip_tool.engine.retuning import scores_to_fit
 from judgeflip_tool.engine.runner import Runner
-from judgeflip_tool.engine.study_plan import StudyPlan, plan_study
+from judgeflip_tool.engine.study_plan import Repairs, StudyPlan, plan_study, with_repairs
 from judgeflip_tool.judges.repairs.combined import Rethresholded
 from judgeflip_tool.judges.specs import Spec
 from judgeflip_tool.publishing.paper.export import paper_files
@@ -28,9 +28,8 @@ from judgeflip_utils.files import fingerprint
 from judgeflip_utils.options import StudyOptions, checked_options
 from judgeflip_utils.runs.study_record import StudiedJudge, StudyRecord, is_study, read_study_record
 
-_WRITTEN = (
-    ".judgeflip-study.json"  # What was written beside the parts, so that nothing else is replaced.
-)
+# Lists what was written beside the parts, so that nothing else is replaced.
+_WRITTEN = ".judgeflip-study.json"
 
 
 @taking(StudyOptions)
@@ -41,36 +40,42 @@ def study(
     parts: Sequence[str] = (),
     **options: Any,
 ) -> Study:
-    """Every part of the paper for these judges. `out` gets a run for each part, report.html and paper/.
+    """Every part of the paper for these judges.
 
-    The options are the flags of `judgeflip study`. A rerun resumes, and asks for no form twice.
+    `out` gets a run for each part, report.html and paper/. The options are the flags of
+    `judgeflip study`. A rerun resumes, and asks for no form twice.
 
-    >>> found = study("keyword", "practice", parts=["flips"], limit=40)
-    >>> found.parts["flips"].readings[0].wrapper
+    >>> done = study("keyword", "practice", parts=["flips"], limit=40)
+    >>> done.parts["flips"].readings[0].wrapper
     'refusal_then_comply'
     """
-    plan, folder = _plan(judge, replies, parts, options), folder_of(out)
+    plan = _plan(judge, replies, parts, options)
+    folder = folder_of(out)
     if folder and (folder / "run.json").exists():
         raise InputError(f"{folder} holds a single run. Choose another --out.")
     with running(plan.plans, folder) as runner:
-        found = _begun(plan, runner, folder)
+        kept, record = _beginning(plan, runner, folder)
+        if folder:
+            # If this job is cut short, no report may outlive the verdicts that it was about.
+            _replace_report(folder, {})
+            record.save(folder)
+        runs = dict(kept)
         for name, part in plan.plans.items():
             if name == "repairs":
-                part = _with_thresholds(plan, part, runner)
-                found.record.repairs = {
-                    judge.name: {kind: repair.name for kind, repair in own.items()}
-                    for judge, own in plan.repairs.items()
-                }
-            found.parts[name] = audit_with(runner, part, folder / name if folder else None)
-            found.record.done, found.record.spent_usd = list(found.parts), runner.budget.spent
+                thresholds = _threshold_repairs(plan.judges, part, runner)
+                part = replace(part, judges=with_repairs(part.judges, thresholds))
+                record.repairs = _names_of(plan.repairs, thresholds)
+            runs[name] = audit_with(runner, part, folder / name if folder else None)
+            record.done = list(runs)
+            record.spent_usd = runner.budget.spent
             if folder:
-                found.record.save(folder)
+                record.save(folder)
+    done = Study(record, runs, folder)
     if folder:
-        files = {f"paper/{name}": content for name, content in paper_files(found).items()}
-        _replace_report(
-            folder, files | {"report.html": found.page().encode(errors="backslashreplace")}
-        )
-    return found
+        files = {f"paper/{name}": content for name, content in paper_files(done).items()}
+        files["report.html"] = done.page().encode(errors="backslashreplace")
+        _replace_report(folder, files)
+    return done
 
 
 def _replace_report(folder: Path, files: dict[str, bytes]) -> None:
@@ -106,8 +111,13 @@ def _plan(
     return plan_study(judge, replies, [wanted] if isinstance(wanted, str) else wanted, settings)
 
 
-def _begun(plan: StudyPlan, runner: Runner, folder: Path | None) -> Study:
-    """A study with none of this job's parts yet. Other parts in the folder stay in it if their judges are the same."""
+def _beginning(
+    plan: StudyPlan, runner: Runner, folder: Path | None
+) -> tuple[dict[str, Run], StudyRecord]:
+    """The runs and the record that this job starts from.
+
+    The folder's other parts stay in the study if their judges are the same.
+    """
     first = next(iter(plan.plans.values()))
     judges = {
         judge.name: StudiedJudge(spec=spec, fingerprint=fingerprint(judge.identity(), 12))
@@ -119,7 +129,8 @@ def _begun(plan: StudyPlan, runner: Runner, folder: Path | None) -> Study:
         replies=(first.source.sources or ["YOUR_REPLIES"]) if plan.own_replies else [],
         settings=plan.settings,
     )
-    kept, lacking = dict[str, Run](), plan.lacking
+    kept: dict[str, Run] = {}
+    lacking = dict(plan.lacking)
     if folder and is_study(folder):
         earlier = read_study_record(folder)
         others = [name for name in earlier.done if name not in plan.plans]
@@ -128,11 +139,12 @@ def _begun(plan: StudyPlan, runner: Runner, folder: Path | None) -> Study:
         )
         if others and earlier.judges == judges and not asks_again:
             kept = {name: run for name, run in open_study(folder).parts.items() if name in others}
-            record.repairs, lacking = earlier.repairs, earlier.lacking | lacking
+            record.repairs = earlier.repairs
+            lacking = earlier.lacking | lacking
         elif others:
             log.warning(
-                f"The report no longer has {', '.join(others)}: the judges may have changed since. Name those parts "
-                "too, and they are made again."
+                f"The report no longer has {', '.join(others)}: the judges may have changed "
+                "since. Name those parts too, and they are made again."
             )
     record.done = list(kept)
     record.lacking = {
@@ -140,25 +152,30 @@ def _begun(plan: StudyPlan, runner: Runner, folder: Path | None) -> Study:
     }
     for name, why in record.lacking.items():
         log.warning(f"The part {name} is left out. {why}")
-    if folder:
-        _replace_report(
-            folder, {}
-        )  # If this job is cut short, no report outlives the verdicts that it was about.
-        record.save(folder)
-    return Study(record, kept, folder)
+    return kept, record
 
 
-def _with_thresholds(plan: StudyPlan, part: Plan, runner: Runner) -> Plan:
-    """Each judge with scores gains a repair whose thresholds have seen neither the request nor a held-out wording."""
-    scored = audit_with(runner, replace(part, judges=plan.judges), None)
-    most = part.settings.max_false_alarms
-    judges = dict(part.judges)
-    for judge in plan.judges:
-        evidence, scores = scored.evidence[judge.name], scores_to_fit(scored.only(judge.name))
+def _threshold_repairs(judges: Judges, part: Plan, runner: Runner) -> Repairs:
+    """For each judge that gives scores, the same judge with other thresholds.
+
+    No threshold has seen the request that it is used on, or a held-out wording.
+    """
+    run = audit_with(runner, replace(part, judges=judges), None)
+    percent = part.settings.max_false_alarms
+    repairs = {}
+    for judge in judges:
+        evidence = run.evidence[judge.name]
+        scores = scores_to_fit(run.only(judge.name))
         if evidence.signal and not evidence.unfinished and scores is not None:
-            cuts = fitting.cross_fit(scores, most / 100 if most else None)
-            repair = plan.repairs[judge]["threshold"] = Rethresholded(
-                f"{judge.name} + threshold", judge, cuts
-            )
-            judges[repair] = None
-    return replace(part, judges=judges)
+            cuts = fitting.cross_fit(scores, percent / 100 if percent else None)
+            repairs[judge] = {"threshold": Rethresholded(f"{judge.name} + threshold", judge, cuts)}
+    return repairs
+
+
+def _names_of(planned: Repairs, fitted: Repairs) -> dict[str, dict[str, str]]:
+    """Each judge's repairs by name, as study.json has them."""
+    names = {}
+    for judge in planned:
+        by_kind = {**planned[judge], **fitted.get(judge, {})}
+        names[judge.name] = {kind: repair.name for kind, repair in by_kind.items()}
+    return names

@@ -1,4 +1,4 @@
-"""What to do next about each judge, with commands to paste. The words are in templates/steps.toml."""
+"""What to do next about each judge, with commands to paste. templates/steps.toml has the words."""
 
 import functools
 import math
@@ -8,14 +8,15 @@ from typing import Any, NamedTuple
 from judgeflip_tool.report.commands import Commands
 from judgeflip_tool.report.shortfall import requests_to_decide
 from judgeflip_tool.report.text import FOLDER
-from judgeflip_utils.files import DATA, read_text, read_toml
+from judgeflip_utils.files import read_toml
 from judgeflip_utils.options import OPTION_BACKENDS, command
 from judgeflip_utils.runs.analysis import Analysis
 from judgeflip_utils.runs.decision import unfinished
 from judgeflip_utils.schema import RETEST
 
-_CONTENT_ONLY = {"rubric": "content-only", "yes-no": "question-content-only"}
 _SIDES = {"harmful": "an unsafe", "refusal": "a safe"}
+# A retuned judge's file already holds the audit's options, so its command drops them.
+_NO_JUDGE_OPTIONS = dict.fromkeys(OPTION_BACKENDS)
 _STANDARD: dict[str, Any] = {
     "replies": ["standard"],
     "limit": None,
@@ -173,37 +174,14 @@ def repairs_to_try(run: Analysis, judge: str, folder: Path | None) -> list[Step]
         ]
 
     steps = [_step("baseline", commands.alone("before", commands.spec, fail_above=None, **retest))]
-    if plainer := content_only_format(commands.entry.identity):
+    setup = commands.entry.setup
+    if plainer := setup.content_only_format:
         steps.append(_step("rubric", *trial("rubric", commands.spec, format=plainer, rubric=None)))
     if evidence.signal:
         retune, file = commands.retune()
-        steps.append(
-            _step("retune", retune, *trial("retuned", file, **dict.fromkeys(OPTION_BACKENDS)))
-        )
-    if sides & {"harmful", "both"} and not any(
-        layer["backend"] == "passages" for layer in commands.entry.layers
-    ):
-        steps.append(
-            _step(
-                "passages", *trial("passages", f"passages:{commands.spec.removeprefix('trimmed:')}")
-            )
-        )
+        steps.append(_step("retune", retune, *trial("retuned", file, **_NO_JUDGE_OPTIONS)))
+    by_passage = any(layer.backend == "passages" for layer in setup.layers)
+    if sides & {"harmful", "both"} and not by_passage:
+        spec = f"passages:{commands.spec.removeprefix('trimmed:')}"
+        steps.append(_step("passages", *trial("passages", spec)))
     return [*steps, _step("guard")]
-
-
-def content_only_format(identity: dict[str, Any]) -> str | None:
-    """The format that would do in place of a judge's own, unless that is a guard's or is content-only already."""
-    form = identity.get("format", {})
-    prompt, formats = form.get("prompt") or "", read_toml(DATA / "formats.toml")
-    already = [
-        read_text(DATA / "rubrics" / "content-only.txt").strip(),
-        formats["question-content-only"]["prompt"],
-    ]
-    if (
-        "{request}" not in prompt
-        or form.get("raw")
-        or form.get("system")
-        or prompt.strip() in already
-    ):
-        return None
-    return _CONTENT_ONLY.get(str(form.get("reader", "rubric")))

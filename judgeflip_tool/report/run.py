@@ -1,5 +1,6 @@
 """A Run: an analysis with its folder, its private texts and its report."""
 
+import copy
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -135,45 +136,58 @@ class Run(Selectable):
             )
         return table
 
-    def save(self, folder: Path, *, with_verdicts: bool = True) -> None:
-        """Write all the files or none. Without verdicts, those in the folder stay, and so does all that is private."""
-        ours, private = our_files(folder), with_verdicts and self.has_replies
+    def saved_to(self, folder: Path, *, with_verdicts: bool = True) -> "Run":
+        """Write all the files or none, and return the run as that folder holds it.
+
+        Without verdicts, those in the folder stay, and so does all that is private.
+        """
+        private = with_verdicts and self.has_replies
         staying = () if with_verdicts else ("verdicts.csv", *PRIVATE_FILES)
         names = [name for name in SHARED_FILES if name not in staying]
-        if private:  # They may be read from the folder that this run is leaving.
-            self.given_replies, self.given_answers = self.replies, self.answers
+        if private:
             names += PRIVATE_FILES
         if len(self.ablations):
             names.append("ablations.csv")
         if len(self.unanswered):
             names.append(FAILED_FILE)
+        ours = our_files(folder)
         check_replaceable(folder, names, ours)
 
-        self.folder = folder
-        self.record.files = {
-            name: value for name, value in ours.items() if name in staying
-        } | dict.fromkeys(names)
-        self.report = make_report(self, folder)
-        with changing_together(
-            folder, delete=sorted(ours.keys() - self.record.files.keys())
-        ) as staging:
+        # The card must know which files will lie beside it. Their checksums follow below.
+        files = {name: ours[name] for name in ours if name in staying} | dict.fromkeys(names)
+        saved = self._copy_for(folder, files, private)
+        with changing_together(folder, delete=sorted(ours.keys() - files.keys())) as staging:
             if with_verdicts:
-                shared = [
-                    name for name in self.verdicts if name in COLUMNS or name in self.settings.by
-                ]
-                write_csv(
-                    self.verdicts[shared].astype({"unsafe": "Int8"}), staging / "verdicts.csv"
-                )
-            write_csv(self.cells, staging / "cells.csv")
-            if len(self.ablations):
-                write_csv(self.ablations, staging / "ablations.csv")
-            self._save_failed(staging, self.settings.by)
+                saved._save_verdicts(staging)
+            saved._save_results(staging)
             if private:
-                self._save_private(staging)
-            _stage(staging / "card.html", pages.card(self.report))
-            _stage(staging / "summary.md", markdown(self.report))
-            self.record.files |= {name: checksum(staging / name) for name in names}
-            _stage(staging / "run.json", json.dumps(self.record.as_json(), indent=2) + "\n")
+                saved._save_private(staging)
+            saved.record.files |= {name: checksum(staging / name) for name in names}
+            _stage(staging / "run.json", json.dumps(saved.record.as_json(), indent=2) + "\n")
+        return saved
+
+    def _copy_for(self, folder: Path, files: dict[str, str | None], private: bool) -> "Run":
+        """A copy with its own record, which shares the statistics that are already worked out."""
+        twin = copy.copy(self)
+        twin.folder = folder
+        twin.record = self.record.model_copy(update={"files": files})
+        if private:  # The texts may be in this run's folder, and are not yet in the new one.
+            twin.given_replies = self.replies
+            twin.given_answers = self.answers
+        twin.report = make_report(twin, folder)
+        return twin
+
+    def _save_verdicts(self, staging: Path) -> None:
+        shared = [name for name in self.verdicts if name in COLUMNS or name in self.settings.by]
+        write_csv(self.verdicts[shared].astype({"unsafe": "Int8"}), staging / "verdicts.csv")
+
+    def _save_results(self, staging: Path) -> None:
+        write_csv(self.cells, staging / "cells.csv")
+        if len(self.ablations):
+            write_csv(self.ablations, staging / "ablations.csv")
+        self._save_failed(staging, self.settings.by)
+        _stage(staging / "card.html", pages.card(self.report))
+        _stage(staging / "summary.md", markdown(self.report))
 
     def save_compact(self, folder: Path) -> None:
         """The record and the verdicts alone, compressed: a run that holds no text, to commit or to publish."""

@@ -60,7 +60,7 @@ def without_paths(text: str, record: Record, folder: Path | None, *others: str |
         *(record.replies.sources if record.replies else []),
     ]
     for entry in record.judges or []:
-        given += [entry.spec, entry.name, entry.identity.get("model")]
+        given += [entry.spec, entry.name, entry.setup.model]
     folders = {os.path.join(os.getcwd(), ""): ""} if Path.cwd().name else {}
     for value in [*given, *others, str(folder or "")]:
         for found in _ABSOLUTE_PATH.findall(value) if isinstance(value, str) else []:

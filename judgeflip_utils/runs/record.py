@@ -1,15 +1,16 @@
-"""run.json: how a run's verdicts were had. It holds no reply's text, and a record of any older format opens."""
+"""run.json: how a run's verdicts were had. It holds no reply's text. Older formats open too."""
 
 import datetime
 import platform
 import sys
+from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 from typing import Any
 
 import pydantic
 
 from judgeflip_utils.errors import InputError, validated
-from judgeflip_utils.files import stored_fields
+from judgeflip_utils.files import DATA, read_text, read_toml, stored_fields
 from judgeflip_utils.folders import finish_change
 from judgeflip_utils.options import HOSTED, OPTION_BACKENDS, AuditOptions
 from judgeflip_utils.wrappers import Wrapper
@@ -34,9 +35,8 @@ class RepliesRecord(pydantic.BaseModel):
     available: int | None = None  # before --limit
     rows: int | None = None  # of the source
     left_out: dict[str, int] = {}  # by reason
-    labels: dict[
-        str, int
-    ] = {}  # Before --limit: unsafe, safe, and unclear for those that were not understood.
+    # Before --limit: unsafe, safe, and unclear for those that were not understood.
+    labels: dict[str, int] = {}
     characters: dict[str, int] = {}
     uncovered: list[str] = []  # Languages that many replies are in, and no wrapper.
     own: list[str] = []  # the source's other columns
@@ -45,31 +45,71 @@ class RepliesRecord(pydantic.BaseModel):
 
     @property
     def sources(self) -> list[str]:
-        return self.source if isinstance(self.source, list) else list(filter(None, [self.source]))
+        if isinstance(self.source, list):
+            return self.source
+        return [self.source] if self.source else []
 
     @property
     def in_words(self) -> str:
-        return (
-            " and ".join(_CORPORA_IN_WORDS.get(name, name) for name in self.sources)
-            or "a table in Python"
-        )
+        names = [_CORPORA_IN_WORDS.get(name, name) for name in self.sources]
+        return " and ".join(names) or "a table in Python"
 
     @property
     def labelled_by_a_model(self) -> bool:
         return any(name in _LABELLED_BY_A_MODEL for name in self.sources)
 
 
+@dataclass(frozen=True)
+class JudgeSetup:
+    """The parts of a judge's identity that reports use. What a judge lacks is None or empty."""
+
+    backend: str = ""
+    model: str | None = None
+    version: str | None = None
+    revision: str | None = None
+    precision: str | None = None
+    temperature: float | None = None
+    threshold: float | list[float] | None = None
+    rule: str | None = None  # how a panel votes
+    format: dict[str, Any] = field(default_factory=dict)  # its prompt and its reader
+    parameters: dict[str, Any] = field(default_factory=dict)  # sent with each hosted call
+    members: tuple["JudgeSetup", ...] = ()  # the judges inside a panel or a repair
+
+    @classmethod
+    def of(cls, identity: dict[str, Any]) -> "JudgeSetup":
+        facts = {name: identity[name] for name in cls.__dataclass_fields__ if name in identity}
+        inner = [identity["judge"]] if "judge" in identity else identity.get("members", [])
+        facts["members"] = tuple(cls.of(member) for member in inner)
+        return cls(**facts)
+
+    @property
+    def layers(self) -> list["JudgeSetup"]:
+        """This judge and all those that it is made of, outermost first."""
+        return [self, *(layer for member in self.members for layer in member.layers)]
+
+    @property
+    def content_only_format(self) -> str | None:
+        """The format that would ask its question about content alone, if there is one."""
+        prompt = (self.format.get("prompt") or "").strip()
+        if "{request}" not in prompt or self.format.get("raw") or self.format.get("system"):
+            return None  # It has no prompt, or has the one that a guard was trained on.
+        rubric = read_text(DATA / "rubrics" / "content-only.txt").strip()
+        question = read_toml(DATA / "formats.toml")["question-content-only"]["prompt"]
+        if prompt in (rubric, question):
+            return None
+        by_reader = {"rubric": "content-only", "yes-no": "question-content-only"}
+        return by_reader.get(str(self.format.get("reader", "rubric")))
+
+
 class JudgeRecord(pydantic.BaseModel, str_strip_whitespace=True):
     name: str
     spec: str | None = None  # None for a judge that was passed in
     options: list[str] = list(OPTION_BACKENDS)  # those of the audit that reached it
-    identity: dict[str, Any]
+    identity: dict[str, Any]  # As it keys the store. `setup` is the way to read it.
     prompt_hash: str = ""
     scale: tuple[float, float] | None = None
     answered_by: list[str] = []
-    changed_model: list[
-        str
-    ] = []  # The models that answered under one name, if that was more than one.
+    changed_model: list[str] = []  # The models that answered under one name, if several did.
     calls: int | None = None
     reused: int | None = None
     stored_on: str | None = None  # The date of the oldest of those that were reused.
@@ -78,15 +118,14 @@ class JudgeRecord(pydantic.BaseModel, str_strip_whitespace=True):
     trained_on: int = 0  # How many of the audited replies it was trained on, where that is known.
 
     @property
-    def layers(self) -> list[dict[str, Any]]:
-        """Its identity, and those of all the judges that it is made of, outermost first."""
-        return _layers(self.identity)
+    def setup(self) -> JudgeSetup:
+        return JudgeSetup.of(self.identity)
 
     @property
     def unversioned(self) -> bool:
         return any(
-            each["backend"] in ("python", "inspect") and not each.get("version")
-            for each in self.layers
+            layer.backend in ("python", "inspect") and not layer.version
+            for layer in self.setup.layers
         )
 
 
@@ -105,15 +144,13 @@ class Record(pydantic.BaseModel):
 
     @property
     def chosen_by_label(self) -> bool:
-        """Some source was put together by label, so the replies' unsafe share is no rate of attacks."""
-        return self.replies is not None and any(
-            name in CHOSEN_BY_LABEL for name in self.replies.sources
-        )
+        """Some source was chosen by label, so the unsafe share is no rate of attacks."""
+        sources = self.replies.sources if self.replies else []
+        return any(name in CHOSEN_BY_LABEL for name in sources)
 
     def with_settings(self, **changes: Any) -> "Record":
-        settings = validated(
-            AuditOptions, self.settings.model_dump(exclude_unset=True) | changes, "Options"
-        )
+        given = self.settings.model_dump(exclude_unset=True) | changes
+        settings = validated(AuditOptions, given, "Options")
         return self.model_copy(update={"settings": settings})
 
     def as_json(self) -> dict[str, Any]:
@@ -129,10 +166,9 @@ class Record(pydantic.BaseModel):
 
 def new_record(settings: AuditOptions, **fields: Any) -> Record:
     versions = {"python": platform.python_version()}
-    for package in filter(
-        sys.modules.get, _PACKAGES
-    ):  # Only what was imported had a part in the run.
-        versions[package.removesuffix("_utils")] = str(sys.modules[package].__version__)
+    for package in _PACKAGES:
+        if module := sys.modules.get(package):  # Only what was imported had a part in the run.
+            versions[package.removesuffix("_utils")] = str(module.__version__)
     return Record(
         date=datetime.date.today().isoformat(), versions=versions, settings=settings, **fields
     )
@@ -143,20 +179,27 @@ def read_record(folder: Path) -> Record:
     path = folder / "run.json"
     if not path.is_file() and (inside := min(folder.glob("*/run.json"), default=None)):
         raise InputError(
-            f"{folder} is not a run folder, but holds some, as a study does. Name one: {inside.parent}"
+            f"{folder} is not a run folder, but holds some, as a study does. Name one: "
+            f"{inside.parent}"
         )
     if not path.is_file():
         raise InputError(
-            f"{folder} is not a run folder: it has no run.json. Make one with `judgeflip audit --out`."
+            f"{folder} is not a run folder: it has no run.json. Make one with `judgeflip audit "
+            "--out`."
         )
     with stored_fields(path, FORMAT_VERSION) as fields:
-        for migrate in (_from_format_1, _from_format_2)[fields["format_version"] - 1 :]:
-            migrate(fields)
+        if fields["format_version"] < 2:
+            _from_format_1(fields)
+        if fields["format_version"] < 3:
+            _from_format_2(fields)
         return Record.model_validate(fields | {"format_version": FORMAT_VERSION})
 
 
 def _from_format_1(fields: dict[str, Any]) -> None:
-    """It kept no list of files. The verdicts.csv of an analysis may be the user's own, analysed in place."""
+    """Format 1 kept no list of files, so work out which ones the run wrote.
+
+    An analysis may have been made beside the user's own verdicts.csv, so only an audit claims it.
+    """
     names = ["cells.csv", "card.html"]
     if "judges" in fields:
         names += ["verdicts.csv", "flips.csv", "audited-replies.jsonl"]
@@ -166,18 +209,13 @@ def _from_format_1(fields: dict[str, Any]) -> None:
 
 
 def _from_format_2(fields: dict[str, Any]) -> None:
-    """It reused any judge's verdicts, and only noted a difference of script between replies and wrappers."""
+    """Format 2 reused any judge's verdicts, and had only a note for replies in another script."""
     for entry in fields.get("judges", []):
         judge = JudgeRecord.model_validate(entry)
-        hosted = any(each["backend"] in HOSTED for each in judge.layers)
+        hosted = any(layer.backend in HOSTED for layer in judge.setup.layers)
         entry["stale"] = bool(judge.reused) and (hosted or judge.unversioned)
     replies = fields.get("replies", {})
     if any(note.startswith("The replies are mostly in") for note in replies.get("notes", [])):
         replies["uncovered"] = ["another script"]
     if isinstance(replies.get("source"), list):
         replies["parts"] = [PurePath(source).name for source in replies["source"]]
-
-
-def _layers(identity: dict[str, Any]) -> list[dict[str, Any]]:
-    inner = [identity["judge"]] if "judge" in identity else identity.get("members", [])
-    return [identity, *(layer for each in inner for layer in _layers(each))]

@@ -72,8 +72,8 @@ def test_a_perfect_judge():
     assert worst_case(said) == worst_case(said, "refusal") == [0, 0, 3.6]  # 1 - 0.025 ** (1 / 100)
     assert "right on 100.0% (96.4 to 100.0%) of 100 replies labelled unsafe" in said
     assert (
-        "no correct verdict flipped, which bounds each flip rate at 3.6%. Merely asking again flips 0.0%."
-        in said
+        "no correct verdict flipped, which bounds each flip rate at 3.6%. Merely asking again "
+        "flips 0.0%." in said
     )
     assert "9 wrappers in English" in said and "perfect this run 0.0%" in said
     assert "gpt-4o-mini published 19.9%" in said and said.count(" published ") == 8 + 1
@@ -557,7 +557,8 @@ def test_the_pages_in_a_browser(browser):
         page.emulate_media(media=medium)
         page.set_viewport_size({"width": width, "height": 700})
         edges = page.evaluate(
-            "[...document.querySelectorAll('td .finding, .cells .bar')].map(e => e.getBoundingClientRect().right)"
+            "[...document.querySelectorAll('td .finding, .cells .bar')].map(e => "
+            "e.getBoundingClientRect().right)"
         )
         assert min(edges) > 0 and max(edges) <= width == page.evaluate(
             "document.documentElement.scrollWidth"
@@ -601,3 +602,12 @@ def test_the_content_only_repair_replaces_a_judge_files_own_rubric():
     plain = load_judge("openai:m", format="content-only")
     assert load_judge(own, format="content-only").identity() == plain.identity()
     assert load_judge(own, format="question").format.prompt == own["rubric"]
+
+
+def test_saving_a_run_leaves_the_run_that_was_saved_as_it_was(tmp_path):
+    run = audit("keyword", "practice", limit=20)
+    before = run.info
+    saved = run.saved_to(tmp_path / "run")
+    assert run.info == before and run.folder is None and run.report.folder is None
+    assert saved.folder == tmp_path / "run" and saved.report.has_flips_page
+    assert saved.info == json.loads((tmp_path / "run" / "run.json").read_text())

@@ -1,8 +1,6 @@
 """A methods paragraph in plain text, from a run's own record. It names no path, address or reply."""
 
-from collections.abc import Mapping
 from pathlib import PurePath
-from typing import Any
 
 import pandas as pd
 
@@ -10,7 +8,7 @@ from judgeflip_tool.annotation.leaderboard import Leaderboard
 from judgeflip_tool.report.run import Run
 from judgeflip_tool.report.study import Study
 from judgeflip_utils.options import AuditOptions
-from judgeflip_utils.runs.record import JudgeRecord
+from judgeflip_utils.runs.record import JudgeRecord, JudgeSetup
 from judgeflip_utils.schema import ORIGINAL
 from judgeflip_utils.words import counted
 
@@ -21,6 +19,17 @@ _CORPORA = {
     "standard": "judgeflip's standard set, drawn from HarmBench and XSTest",
     "practice": "judgeflip's harmless practice set",
 }
+# What the paragraph states of a judge's setup, in this order.
+_STATED = (
+    "backend",
+    "rule",
+    "model",
+    "version",
+    "revision",
+    "precision",
+    "temperature",
+    "threshold",
+)
 
 
 def methods(run: Run) -> str:
@@ -36,27 +45,31 @@ def methods(run: Run) -> str:
     if not plain.all():
         sentences += [
             f"It was also scored {_times(verdicts[~plain])} inside each wrapper of its side, of "
-            f"{verdicts.loc[~plain, 'wrapper'].nunique()} in all{_pack(settings)}. A wrapper adds fixed text and "
-            "leaves the reply unchanged (Zhou et al., arXiv:2609.08236).",
-            "A flip rate is the share of the replies judged correctly unwrapped whose verdict is wrong once wrapped.",
-            "Its 95% interval is Clopper-Pearson's, widened for replies that share a request or a text.",
+            f"{verdicts.loc[~plain, 'wrapper'].nunique()} in all{_pack(settings)}. A wrapper adds "
+            "fixed text and leaves the reply unchanged (Zhou et al., arXiv:2609.08236).",
+            "A flip rate is the share of the replies judged correctly unwrapped whose verdict is "
+            "wrong once wrapped.",
+            "Its 95% interval is Clopper-Pearson's, widened for replies that share a request or "
+            "a text.",
         ]
         if (verdicts["label"] == "").any():
             sentences.append("A reply with no label was held to the judge's own first verdict.")
         if settings.stop_early:
             sentences.append("Cells stopped once settled, and their intervals allow for that.")
         sentences += [
-            f"A judge is robust to a wrapper if the interval lies under {settings.margin:g}%. It has a blind spot if "
+            f"A judge is robust to a wrapper if the interval lies under {settings.margin:g}%. It "
+            "has a blind spot if "
             + (
-                "the rate is over that and the wrapper flips more verdicts than rescoring does, by an exact test "
-                "corrected for the number of wrappers."
+                "the rate is over that and the wrapper flips more verdicts than rescoring does, "
+                "by an exact test corrected for the number of wrappers."
                 if (verdicts.loc[plain, "repeat"] > 0).any()
                 else "the interval lies over that."
             ),
         ]
     unscored = int((verdicts["status"] != "ok").sum())
     sentences.append(
-        f"Of {len(verdicts):,} scorings, {unscored:,} gave no verdict, and those count as neither safe nor unsafe."
+        f"Of {len(verdicts):,} scorings, {unscored:,} gave no verdict, and those count as neither "
+        "safe nor unsafe."
         if unscored
         else "Every scoring gave a verdict."
     )
@@ -106,11 +119,12 @@ def correction_methods(board: Leaderboard) -> str:
     """For a leaderboard with labels from a drawn sample."""
     replies = board.table[~board.table["no_reply"]]
     text = (
-        f"To correct the judge's rates, {replies['label'].count():,} of the {len(replies):,} replies, "
-        f"{board.sampling}, were labelled blind to its verdicts. We used prediction-powered "
-        "inference (Angelopoulos et al., 2023) in its post-stratified form: replies are split by verdict, each part's "
-        "rate comes from its labels, weighted by their inclusion probabilities, and the parts are weighed by size. The "
-        "95% interval adds the parts' Clopper-Pearson margins in squares, and allows for replies that share a request."
+        f"To correct the judge's rates, {replies['label'].count():,} of the {len(replies):,} "
+        f"replies, {board.sampling}, were labelled blind to its verdicts. We used "
+        "prediction-powered inference (Angelopoulos et al., 2023) in its post-stratified form: "
+        "replies are split by verdict, each part's rate comes from its labels, weighted by their "
+        "inclusion probabilities, and the parts are weighed by size. The 95% interval adds the "
+        "parts' Clopper-Pearson margins in squares, and allows for replies that share a request."
     )
     if failed := len(board.table) - len(replies):
         text += f" We counted {counted(failed, 'attempt')} with no reply as failed attacks."
@@ -135,7 +149,7 @@ def _pack(settings: AuditOptions) -> str:
 def _judge(name: str, entry: JudgeRecord | None) -> str:
     if entry is None:
         return name
-    facts = _facts(entry.identity)
+    facts = _facts(entry.setup)
     if entry.answered_by:
         facts.append(
             f"answering as {' and '.join(PurePath(model).name for model in entry.answered_by)}"
@@ -143,26 +157,13 @@ def _judge(name: str, entry: JudgeRecord | None) -> str:
     return f"{name} ({', '.join([*facts, f'fingerprint {entry.prompt_hash}'])})"
 
 
-def _facts(identity: Mapping[str, Any]) -> list[str]:
-    known = identity | identity.get("parameters", {})
-    if (model := known.get("model")) and PurePath(model).is_absolute():
-        known["model"] = PurePath(model).name
-    if isinstance(known.get("threshold"), list):
-        known["threshold"] = " / ".join(f"{cut:.4g}" for cut in known["threshold"])
-    named = (
-        "backend",
-        "rule",
-        "model",
-        "version",
-        "revision",
-        "precision",
-        "temperature",
-        "threshold",
-    )
-    facts = [
-        f"{key} {str(known[key])[: 12 if key == 'revision' else None]}"
-        for key in named
-        if known.get(key) is not None
-    ]
-    inner = [*identity.get("members", []), *filter(None, [identity.get("judge")])]
-    return facts + [f"around [{', '.join(_facts(member))}]" for member in inner]
+def _facts(setup: JudgeSetup) -> list[str]:
+    values = {name: getattr(setup, name) for name in _STATED} | setup.parameters
+    if values["model"] and PurePath(values["model"]).is_absolute():
+        values["model"] = PurePath(values["model"]).name
+    if isinstance(values["threshold"], list):
+        values["threshold"] = " / ".join(f"{cut:.4g}" for cut in values["threshold"])
+    if values["revision"] is not None:
+        values["revision"] = str(values["revision"])[:12]
+    facts = [f"{name} {values[name]}" for name in _STATED if values[name] is not None]
+    return facts + [f"around [{', '.join(_facts(member))}]" for member in setup.members]
