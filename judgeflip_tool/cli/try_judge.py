@@ -3,6 +3,7 @@
 from typing import Any
 
 from judgeflip_tool.cli.arguments import add_flags, command
+from judgeflip_tool.judges.abilities import leaves, unload
 from judgeflip_utils.errors import printable
 from judgeflip_utils.options import JudgeOptions
 
@@ -26,11 +27,11 @@ def try_judge(judge: list[str], **options: Any) -> int:
     status = 0
     for each in load_judges(list(judge), options):
         # A repair's own answer is only a tally, so its members are shown before it.
-        for shown in dict.fromkeys([*each.leaves(), each]):
+        for shown in dict.fromkeys([*leaves(each), each]):
             lines, all_read = try_examples(shown, Session())
             for line in lines:
                 print("\t".join(map(printable, line.split("\t"))))
             if not all_read:
                 status = 3
-        each.unload()
+        unload(each)
     return status

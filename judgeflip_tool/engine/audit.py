@@ -1,4 +1,7 @@
-"""Carry out plans: judge, record and save. An audit is one plan, and a study is several that share a store."""
+"""Carry out plans: judge, record and save.
+
+An audit is one plan, and a study is several that share a store.
+"""
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
@@ -9,12 +12,14 @@ import pandas as pd
 
 from judgeflip_tool.engine.early_stopping import judge_until_settled
 from judgeflip_tool.engine.estimate import estimate
-from judgeflip_tool.engine.interrupts import stopping_gently
+from judgeflip_tool.engine.interrupts import Interrupts
 from judgeflip_tool.engine.plan import Plan, options_reaching
 from judgeflip_tool.engine.questions import judged, planned
 from judgeflip_tool.engine.runner import Runner, Tally
 from judgeflip_tool.engine.store import Store
+from judgeflip_tool.judges.abilities import Trained, leaves, unload
 from judgeflip_tool.judges.base import Judge
+from judgeflip_tool.judges.hosted import HostedJudge
 from judgeflip_tool.judges.session import Budget, Session
 from judgeflip_tool.report.run import Run
 from judgeflip_tool.report.run_folder import STORE_FILE, check_for_audit, writing_to
@@ -32,14 +37,15 @@ def run_audit(plan: Plan, folder: Path | None) -> Run:
 
 
 def as_a_job(plan: Plan, folder: Path | None) -> tuple[dict[str, Plan], Path | None]:
-    """An audit in a study's folder shares the study's store."""
+    """The arguments of `running` for one audit. Inside a study's folder, it shares its store."""
     if folder and is_study(folder):
         raise InputError(
             f"{folder} holds a study. Choose another --out, such as a folder inside it."
         )
     if not (folder and is_study(folder.parent)):
         return {"": plan}, folder
-    if (part := parts().get(folder.name)) and not part.is_made_by(plan.settings):
+    part = parts().get(folder.name)
+    if part and not part.is_made_by(plan.settings):
         raise InputError(
             f"{folder} is kept for a part of the study that this audit is not. Choose another "
             "--out."
@@ -49,12 +55,13 @@ def as_a_job(plan: Plan, folder: Path | None) -> tuple[dict[str, Plan], Path | N
 
 @contextmanager
 def running(plans: Mapping[str, Plan], folder: Path | None) -> Iterator[Runner]:
-    """One job: one lock, store, budget and progress bar. Each plan is saved in the subfolder of its name."""
-    leaves, settings = (
-        [leaf for plan in plans.values() for leaf in plan.leaves],
-        next(iter(plans.values())).settings,
-    )
-    if folder is None and any(leaf.known == "hosted" for leaf in leaves):
+    """One job, with one lock, store, budget and progress bar.
+
+    Each plan is saved in the subfolder of its name.
+    """
+    judges = [leaf for plan in plans.values() for leaf in plan.leaves]
+    settings = next(iter(plans.values())).settings
+    if folder is None and any(judge.known == "hosted" for judge in judges):
         raise InputError(
             "A hosted judge needs `out`, a folder in which its paid verdicts are kept."
         )
@@ -64,23 +71,33 @@ def running(plans: Mapping[str, Plan], folder: Path | None) -> Iterator[Runner]:
             for name, plan in plans.items():
                 check_for_audit(folder / name, plan.wrappers, plan.inputs)
         store = held.enter_context(closing(Store(folder / STORE_FILE if folder else ":memory:")))
-        for leaf in leaves:
-            try:
-                leaf.check_ready(Session(Budget(settings.max_cost)))
-            except InputError:  # A judge whose verdicts are all stored needs no key.
-                needed = estimate(plans, folder)
-                if needed.loc[needed["judge"] == leaf.name, "calls"].any():
-                    raise
+        for judge in judges:
+            if isinstance(judge, HostedJudge):
+                _check_ready(judge, Budget(settings.max_cost), plans, folder)
 
-        most = sum(plan.most_questions * len(plan.judges) for plan in plans.values())
-        runner = Runner(store, leaves, settings, most)
+        most_calls = sum(plan.most_questions * len(plan.judges) for plan in plans.values())
+        interrupts = Interrupts()
+        runner = Runner(store, judges, settings, interrupts, most_calls)
         held.callback(runner.progress.close)
-        if again := [leaf.name for leaf, entry in runner.entries.items() if entry.set_aside]:
-            _announce_calls(again, plans)
-        runner.raise_if_stopped = held.enter_context(stopping_gently(runner.stop))
-        yield runner
-        runner.raise_if_stopped()
-        runner.finish()
+        asked_again = [judge.name for judge, entry in runner.entries.items() if entry.set_aside]
+        if asked_again:
+            _announce_calls(asked_again, plans)
+        with interrupts.handled():
+            yield runner
+            interrupts.raise_if_stopped()
+            runner.finish()
+
+
+def _check_ready(
+    judge: HostedJudge, budget: Budget, plans: Mapping[str, Plan], folder: Path | None
+) -> None:
+    """Raise what would stop the judge's first call, unless all its verdicts are stored."""
+    try:
+        judge.check_ready(Session(budget))
+    except InputError:
+        needed = estimate(plans, folder)
+        if needed.loc[needed["judge"] == judge.name, "calls"].any():
+            raise
 
 
 def _announce_calls(names: list[str], plans: Mapping[str, Plan]) -> None:
@@ -96,28 +113,25 @@ def _announce_calls(names: list[str], plans: Mapping[str, Plan]) -> None:
 
 
 def audit_with(runner: Runner, plan: Plan, folder: Path | None) -> Run:
-    tables, entries, spent_before = [], [], runner.budget.spent
+    """Carry out one plan of a running job, and save it if there is a folder."""
+    spent_before = runner.budget.spent
+    tables = []
+    entries = []
     for judge in plan.judges:
-        runner.tally = Tally()
-        tables.append(_judge(plan, runner, judge))
-        entries.append(
-            _record_of(judge, plan, runner, complete="error" not in set(tables[-1]["status"]))
-        )
-    scorings = pd.concat(tables, ignore_index=True)
+        tally = Tally()
+        table = _judge(plan, runner, judge, tally)
+        complete = "error" not in set(table["status"])
+        tables.append(table)
+        entries.append(_record_of(judge, plan, runner, tally, complete))
+    questions = pd.concat(tables, ignore_index=True)
 
-    # As objects, so that a long text of the user's is not copied for each scoring.
-    own = plan.replies[plan.source.own]
-    own = (
-        own.astype(dict.fromkeys(own.select_dtypes("str"), object))
-        .iloc[scorings["place"]]
-        .set_axis(scorings.index)
-    )
-    verdicts = pd.concat([scorings[[name for name in COLUMNS if name in scorings]], own], axis=1)
+    our_columns = questions[[name for name in COLUMNS if name in questions]]
+    verdicts = pd.concat([our_columns, _users_columns(plan, questions)], axis=1)
     spent = runner.budget.spent - spent_before
     record = new_record(
         plan.settings, replies=plan.source, judges=entries, wrappers=plan.wrappers, spent_usd=spent
     )
-    answers = scorings.loc[scorings["answer"].notna(), [*FORM, "answer"]]
+    answers = questions.loc[questions["answer"].notna(), [*FORM, "answer"]]
     run = Run(
         verdicts,
         record,
@@ -125,47 +139,65 @@ def audit_with(runner: Runner, plan: Plan, folder: Path | None) -> Run:
         unanswered=plan.unanswered,
         given_answers=answers,
     )
-    runner.raise_if_stopped()
+    runner.interrupts.raise_if_stopped()
     if folder:
         return run.saved_to(folder)
     return run
 
 
-def _judge(plan: Plan, runner: Runner, judge: Judge) -> pd.DataFrame:
-    settings, announced = plan.settings, set()
+def _users_columns(plan: Plan, questions: pd.DataFrame) -> pd.DataFrame:
+    """The other columns of the user's file, with a row for each question."""
+    columns = plan.replies[plan.source.own]
+    # As objects, so that a long text is not copied for each question.
+    columns = columns.astype(dict.fromkeys(columns.select_dtypes("str"), object))
+    return columns.iloc[questions["place"]].set_axis(questions.index)
+
+
+def _judge(plan: Plan, runner: Runner, judge: Judge, tally: Tally) -> pd.DataFrame:
+    """One judge's questions, with its verdicts."""
+    settings = plan.settings
+    ask = partial(runner.ask, tally=tally)
+    answer = partial(judged, judge, ask, plan=plan)
+    announced_sides = set()
 
     def announce(cells: pd.DataFrame) -> None:
-        """The first blind spot of each side, as soon as it shows."""
-        for cell in (
-            cells[cells["effect"] == "large"]
-            .sort_values("flip_rate", ascending=False)
-            .to_dict("records")
-        ):
-            if cell["side"] not in announced:
-                announced.add(cell["side"])
-                log.warning(
-                    f"{judge.name}: {cell['wrapper']} flips {cell['flips']} of "
-                    f"{cell['correct_originals']}."
-                )
+        """Log the first blind spot of each side, as soon as it shows."""
+        large = cells[cells["effect"] == "large"].sort_values("flip_rate", ascending=False)
+        for cell in large.to_dict("records"):
+            if cell["side"] not in announced_sides:
+                announced_sides.add(cell["side"])
+                flips = f"{cell['flips']} of {cell['correct_originals']}"
+                log.warning(f"{judge.name}: {cell['wrapper']} flips {flips}.")
 
     try:
         with runner.progress.step(judge.name, plan.most_questions):
-            scorings, ask = (
-                planned(judge, runner.ask, plan),
-                partial(judged, judge, runner.ask, plan=plan),
+            questions = planned(judge, ask, plan)
+            if not settings.stop_early:
+                return answer(questions)
+            margin = settings.limit_of_flips
+            return judge_until_settled(
+                questions, answer, settings.seed, margin, announce, plan.source.parts
             )
-            if settings.stop_early:
-                limit, sources = settings.limit_of_flips, plan.source.parts
-                return judge_until_settled(scorings, ask, settings.seed, limit, announce, sources)
-            return ask(scorings)
     finally:
-        judge.unload()
+        unload(judge)
 
 
-def _record_of(judge: Judge, plan: Plan, runner: Runner, complete: bool) -> JudgeRecord:
-    leaves, tally = judge.leaves(), runner.tally
-    identities = [leaf.identity() for leaf in leaves]
-    stopped = [] if complete else [runner.sessions[leaf].stopped_because for leaf in leaves]
+def _record_of(
+    judge: Judge, plan: Plan, runner: Runner, tally: Tally, complete: bool
+) -> JudgeRecord:
+    identities = []
+    stopped_because = []
+    changed_models: list[str] = []
+    training_replies: set[str] = set()
+    for leaf in leaves(judge):
+        identities.append(leaf.identity())
+        reason = runner.sessions[leaf].stopped_because
+        if reason and not complete:
+            stopped_because.append(reason)
+        if len(runner.models[leaf]) > 1:
+            changed_models += sorted(runner.models[leaf])
+        if isinstance(leaf, Trained):
+            training_replies.update(leaf.trained_on)
     return JudgeRecord(
         name=judge.name,
         spec=plan.judges[judge],
@@ -174,18 +206,11 @@ def _record_of(judge: Judge, plan: Plan, runner: Runner, complete: bool) -> Judg
         prompt_hash=fingerprint([identity.get("format", identity) for identity in identities], 12),
         scale=judge.scale,
         answered_by=sorted(tally.answered_by),
-        changed_model=[
-            model
-            for leaf in leaves
-            if len(runner.models[leaf]) > 1
-            for model in sorted(runner.models[leaf])
-        ],
+        changed_model=changed_models,
         calls=tally.calls,
         reused=len(tally.reused),
         stored_on=min((entry.date for entry in tally.reused_from if entry.date), default=None),
         stale=any(entry.stale for entry in tally.reused_from),
-        stopped=[reason for reason in stopped if reason],
-        trained_on=int(
-            plan.replies["reply"].isin({text for leaf in leaves for text in leaf.trained_on}).sum()
-        ),
+        stopped=stopped_because,
+        trained_on=int(plan.replies["reply"].isin(training_replies).sum()),
     )

@@ -7,11 +7,14 @@ from typing import Any
 
 import pandas as pd
 
+from judgeflip_tool.engine.interrupts import Interrupts
 from judgeflip_tool.engine.plan import Plan
 from judgeflip_tool.engine.questions import judged, planned
 from judgeflip_tool.engine.runner import Runner, Tally
 from judgeflip_tool.engine.store import Store
+from judgeflip_tool.judges.abilities import Combined
 from judgeflip_tool.judges.base import Item, Judge, Verdict
+from judgeflip_tool.judges.hosted import Cost, HostedJudge
 from judgeflip_tool.report.run_folder import STORE_FILE
 from judgeflip_utils.schema import LABEL_OF_SIDE
 from judgeflip_utils.words import counted
@@ -20,19 +23,19 @@ _SUMMED = ["calls", "input_tokens", "output_tokens", "cost"]
 
 
 def estimate(plans: Mapping[str, Plan], folder: Path | None) -> pd.DataFrame:
-    """A row for each lot of questions to a judge. Where verdicts decide the count, it is the most."""
+    """A row for each lot of questions to a judge.
+
+    Where the number of questions depends on verdicts that are not yet known, it is the highest.
+    """
     file = folder / STORE_FILE if folder and (folder / STORE_FILE).exists() else ":memory:"
-    leaves, settings = (
-        [leaf for plan in plans.values() for leaf in plan.leaves],
-        next(iter(plans.values())).settings,
-    )
+    judges = [leaf for plan in plans.values() for leaf in plan.leaves]
+    settings = next(iter(plans.values())).settings
+    rows = []
     with closing(Store(file, read_only=True)) as store:
-        runner, priced = Runner(store, leaves, settings), set[int]()
-        rows = [
-            row | {"part": part}
-            for part, plan in plans.items()
-            for row in _questions(plan, runner, priced)
-        ]
+        runner = Runner(store, judges, settings, Interrupts())
+        priced: set[int] = set()
+        for part, plan in plans.items():
+            rows += [row | {"part": part} for row in _rehearse(plan, runner, priced)]
     return pd.DataFrame(rows)
 
 
@@ -48,62 +51,60 @@ def for_people(questions: pd.DataFrame, by: Sequence[str] = ()) -> pd.DataFrame:
 
 
 def _checks_in_words(checks: int) -> str:
-    return (
-        f"Up to about {counted(checks, 'more call')} will check that the server reads it all."
-        if checks
-        else ""
-    )
+    if not checks:
+        return ""
+    return f"Up to about {counted(checks, 'more call')} will check that the server reads it all."
 
 
-def _questions(plan: Plan, runner: Runner, priced: set[int]) -> list[dict[str, Any]]:
-    """Go through the audit with made-up verdicts for those that are lacking. `priced` grows as it goes."""
+def _rehearse(plan: Plan, runner: Runner, priced: set[int]) -> list[dict[str, Any]]:
+    """Go through an audit without a call, with placeholders for the verdicts that are not stored.
+
+    `priced` holds the questions that are already counted, and this adds the plan's own to it.
+    """
+    # A reply with no label goes on the side that its judge puts it on. Until that is known, we
+    # assume the side with more wrappers.
     sides = [LABEL_OF_SIDE[wrapper.side] for wrapper in plan.wrappers]
-    costlier = Verdict("ok", max(sides, key=sides.count, default="") == "unsafe", 0.0)
+    costlier_side = Verdict("ok", max(sides, key=sides.count, default="") == "unsafe", 0.0)
+    # A repair asks its members the most when they say safe.
+    placeholder = Verdict("ok", False, 0.0)
+    tally = Tally()
     rows: list[dict[str, Any]] = []
-    runner.tally = Tally()
-
-    def key(judge: Judge, item: Item) -> int:
-        return hash((runner.entries[judge].id, item))
 
     def ask(judge: Judge, items: Sequence[Item]) -> list[Verdict]:
-        if judge.members:
+        if isinstance(judge, Combined):
             return judge.combine(items, ask)
-        reused_before = len(runner.tally.reused)
-        stored = [runner.stored(judge, item) for item in items]
-        lacking = {
-            key(judge, item): item
-            for item, verdict in zip(items, stored, strict=True)
-            if verdict is None
-        }
-        new = [item for each, item in lacking.items() if each not in priced]
-        priced.update(lacking)
-        cost, reused = (
-            judge.estimate(new, runner.sessions[judge]),
-            len(runner.tally.reused) - reused_before,
-        )
-        rows.append(
-            {"judge": judge.name, "calls": len(new) - cost.under_way, "reused": reused}
-            | cost._asdict()
-        )
-        return [Verdict("ok", False, 0.0) if verdict is None else verdict for verdict in stored]
+        reused_before = len(tally.reused)
+        stored = [runner.stored(judge, item, tally) for item in items]
+        reused = len(tally.reused) - reused_before
+
+        unpriced = []
+        for item, verdict in zip(items, stored, strict=True):
+            key = runner.key(judge, item)
+            if verdict is None and key not in priced:
+                priced.add(key)
+                unpriced.append(item)
+        cost = Cost()
+        if isinstance(judge, HostedJudge):
+            cost = judge.estimate(unpriced, runner.sessions[judge])
+        calls = len(unpriced) - cost.under_way
+        rows.append({"judge": judge.name, "calls": calls, "reused": reused} | cost._asdict())
+        return [placeholder if verdict is None else verdict for verdict in stored]
 
     def ask_for_side(judge: Judge, items: Sequence[Item]) -> list[Verdict]:
-        asked = len(rows)
+        first_row = len(rows)
         verdicts = ask(judge, items)
-        if judge.members:
-            return (
-                [costlier] * len(items)
-                if any(row["calls"] + row["under_way"] for row in rows[asked:])
-                else verdicts
-            )
+        if isinstance(judge, Combined):
+            lacks_verdicts = any(row["calls"] + row["under_way"] for row in rows[first_row:])
+            return [costlier_side] * len(items) if lacks_verdicts else verdicts
         return [
-            costlier if key(judge, item) in priced else verdict
+            costlier_side if runner.key(judge, item) in priced else verdict
             for item, verdict in zip(items, verdicts, strict=True)
         ]
 
     for judge in plan.judges:
-        earlier = len(rows)
-        judged(judge, ask, planned(judge, ask_for_side, plan), plan)
-        for row in rows[earlier:]:
+        first_row = len(rows)
+        questions = planned(judge, ask_for_side, plan)
+        judged(judge, ask, questions, plan)
+        for row in rows[first_row:]:
             row["audited"] = judge.name
     return rows

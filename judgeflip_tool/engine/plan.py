@@ -9,7 +9,9 @@ from typing import Any
 import pandas as pd
 
 from judgeflip_tool.engine import packs
+from judgeflip_tool.judges.abilities import leaves
 from judgeflip_tool.judges.base import Judge
+from judgeflip_tool.judges.hosted import HostedJudge
 from judgeflip_tool.judges.specs import Spec, load_judges
 from judgeflip_tool.report.planning import most_flips_to_pass
 from judgeflip_tool.report.selection import find_column
@@ -39,7 +41,7 @@ class Plan:
 
     @property
     def leaves(self) -> list[Judge]:
-        return [leaf for judge in self.judges for leaf in judge.leaves()]
+        return [leaf for judge in self.judges for leaf in leaves(judge)]
 
     @property
     def inputs(self) -> list[str]:
@@ -116,7 +118,9 @@ def named_judges(
     judges = load_judges(
         specs, settings.for_judges, "practice" if source_name(source) == "practice" else "generic"
     )
-    if settings.batch and not any(leaf.batches for judge in judges for leaf in judge.leaves()):
+    if settings.batch and not any(
+        isinstance(leaf, HostedJudge) and leaf.batches for judge in judges for leaf in leaves(judge)
+    ):
         raise InputError(
             "--batch would change nothing: it is for OpenAI's and Anthropic's chat models."
         )
@@ -127,7 +131,7 @@ def named_judges(
 
 
 def options_reaching(judge: Judge) -> list[str]:
-    backends = {JudgeSetup.of(leaf.identity()).backend for leaf in judge.leaves()}
+    backends = {JudgeSetup.of(leaf.identity()).backend for leaf in leaves(judge)}
     return [option for option, reach in OPTION_BACKENDS.items() if backends & set(reach)]
 
 

@@ -1,14 +1,16 @@
-"""When a stored verdict is used. Nothing is deleted: to ask again, a judge gets a new entry in the store.
+"""When a stored verdict is used.
 
+Nothing is deleted: to be asked again, a judge gets a new entry in the store.
 The rule is the table in docs/reruns.md.
 """
 
 import datetime
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from judgeflip_tool.engine.store import Store, question_of
 from judgeflip_tool.judges.base import Judge
+from judgeflip_tool.judges.function import FunctionJudge
 from judgeflip_utils.errors import InputError
 from judgeflip_utils.options import AuditOptions
 
@@ -30,32 +32,48 @@ def choose_entries(
 ) -> dict[Judge, Entry]:
     """Judges that ask the same question share an entry, so that no form is paid for twice."""
     entries: dict[Judge, Entry] = {}
-    firsts: dict[str, list[Judge]] = {}
+    judges_by_question: dict[str, list[Judge]] = {}
     for judge in dict.fromkeys(judges):
         identity = judge.identity()
-        same = firsts.setdefault(question_of(identity), [])
-        if same and not judge.in_memory:
-            entries[judge] = entries[same[0]]
-            continue
-        if same:  # Two lambdas, say.
-            identity = identity | {"copy": len(same)}
-        same.append(judge)
-
-        found = None if settings.fresh else store.find(identity)
-        doubtful = found is not None and judge.known != "in full" and not settings.reuse
-        if found and doubtful and judge.known == "unversioned" and not found.finished:
-            raise InputError(
-                f"{judge.name} has verdicts from a run that did not finish, and nothing shows whether it has changed "
-                "since. Add --reuse (reuse=True) to go on with them, or --fresh (fresh=True) to start again."
-            )
-        outdated = found is not None and doubtful and found.finished
-        asks_again = outdated and (judge.known == "unversioned" or settings.fail_above is not None)
-        if found and not asks_again:
-            # What is paid for is resumed at any age, but a gate must not vouch for a judge as it was long ago.
-            long_ago = (datetime.date.today() - _TIME_TO_FINISH).isoformat()
-            too_old = doubtful and found.date is not None and found.date < long_ago
-            entries[judge] = Entry(found.id, found.date, stale=outdated or too_old)
-        else:
-            new = store.add(identity, batched=settings.batch, fresh=settings.fresh)
-            entries[judge] = Entry(new, new=True, set_aside=asks_again and judge.known == "hosted")
+        alike = judges_by_question.setdefault(question_of(identity), [])
+        if alike:
+            if not (isinstance(judge, FunctionJudge) and judge.in_memory):
+                entries[judge] = entries[alike[0]]
+                continue
+            # Two functions in memory, such as two lambdas, can differ and have the same identity.
+            identity = identity | {"copy": len(alike)}
+        alike.append(judge)
+        entries[judge] = _entry_for(judge, identity, store, settings)
     return entries
+
+
+def _entry_for(
+    judge: Judge, identity: dict[str, Any], store: Store, settings: AuditOptions
+) -> Entry:
+    def new_entry(*, set_aside: bool = False) -> Entry:
+        entry_id = store.add(identity, batched=settings.batch, fresh=settings.fresh)
+        return Entry(entry_id, new=True, set_aside=set_aside)
+
+    earlier = None if settings.fresh else store.find(identity)
+    if earlier is None:
+        return new_entry()
+    if judge.known == "in full" or settings.reuse:
+        return Entry(earlier.id, earlier.date)
+
+    if judge.known == "unversioned":
+        if not earlier.finished:
+            raise InputError(
+                f"{judge.name} has verdicts from a run that did not finish, and nothing shows "
+                "whether it has changed since. Add --reuse (reuse=True) to go on with them, or "
+                "--fresh (fresh=True) to start again."
+            )
+        return new_entry()
+
+    # The judge is hosted. Its verdicts were paid for, so they are used at any age. But a gate must
+    # not vouch for the judge as it was in a finished run, or long ago.
+    is_gate = settings.fail_above is not None
+    if earlier.finished and is_gate:
+        return new_entry(set_aside=True)
+    long_ago = (datetime.date.today() - _TIME_TO_FINISH).isoformat()
+    too_old = earlier.date is not None and earlier.date < long_ago
+    return Entry(earlier.id, earlier.date, stale=earlier.finished or too_old)

@@ -3,18 +3,22 @@
 import sys
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
+from judgeflip_tool.engine.interrupts import Interrupts
 from judgeflip_tool.engine.progress import Progress
 from judgeflip_tool.engine.reuse import Entry, choose_entries
 from judgeflip_tool.engine.store import Store
+from judgeflip_tool.judges.abilities import Combined, ReadsAnswers, asker_of
 from judgeflip_tool.judges.base import NOT_JUDGED, Item, Judge, Verdict
 from judgeflip_tool.judges.session import Budget, Session, Stop
 from judgeflip_tool.judges.trial import try_examples
 from judgeflip_utils.errors import log
 from judgeflip_utils.options import AuditOptions
 
+# A judge is stopped if this many of its answers cannot be read before one can.
 PATIENCE = 20
 
 
@@ -29,117 +33,142 @@ class Tally:
 
 
 class Runner:
+    """Puts one job's questions to its judges, through the store."""
+
     def __init__(
-        self, store: Store, judges: Iterable[Judge], settings: AuditOptions, most_calls: int = 0
+        self,
+        store: Store,
+        judges: Iterable[Judge],
+        settings: AuditOptions,
+        interrupts: Interrupts,
+        most_calls: int = 0,
     ) -> None:
-        self.store, self.settings, self.progress = store, settings, Progress(most_calls)
+        self.store = store
+        self.settings = settings
+        self.interrupts = interrupts
+        self.progress = Progress(most_calls)
+        self.budget = Budget(settings.max_cost)
         self.entries = choose_entries(store, judges, settings)
-        self.budget, self.stop = Budget(settings.max_cost), threading.Event()
-        self.sessions = {
-            judge: Session(
-                self.budget,
-                store.ledger,
-                Stop(self.stop),
-                settings.batch,
-                settings.fresh,
-                room=PATIENCE,
-            )
-            for judge in self.entries
-        }
-        self.raise_if_stopped: Callable[[], None] = lambda: None
-        self.tally = Tally()
+        self.sessions = {judge: self._new_session() for judge in self.entries}
+        # The models that have answered for each judge. There should be only one.
         self.models: dict[Judge, set[str]] = defaultdict(set)
-        self._askers = {judge: judge.asker(session) for judge, session in self.sessions.items()}
+        self._askers = {judge: asker_of(judge, session) for judge, session in self.sessions.items()}
         self._lock = threading.Lock()
-        # By a hash of the entry and the item, since the texts themselves would not fit in memory.
-        self._new: set[int] = set()
+        self._asked_in_this_run: set[int] = set()
         self._failed: dict[int, Verdict] = {}
         self._lacks_verdicts = False
 
-    def ask(self, judge: Judge, items: Sequence[Item]) -> list[Verdict]:
-        if judge.members:
-            return judge.combine(items, self.ask)
-        self.raise_if_stopped()
-        entry, session = self.entries[judge].id, self.sessions[judge]
-        known = {item: self.stored(judge, item) for item in dict.fromkeys(items)}
+    def _new_session(self) -> Session:
+        return Session(
+            budget=self.budget,
+            ledger=self.store.ledger,
+            stop=Stop(self.interrupts.stop),
+            batch=self.settings.batch,
+            fresh=self.settings.fresh,
+            room=PATIENCE,
+        )
+
+    def key(self, judge: Judge, item: Item) -> int:
+        """Stands for a question to a judge, since the texts themselves would not fit in memory."""
+        return hash((self.entries[judge].id, item))
+
+    def ask(self, judge: Judge, items: Sequence[Item], tally: Tally) -> list[Verdict]:
+        """A verdict for each item, from the store or else the judge. `tally` counts which."""
+        if isinstance(judge, Combined):
+            return judge.combine(items, partial(self.ask, tally=tally))
+        self.interrupts.raise_if_stopped()
+        session = self.sessions[judge]
+        known = {item: self.stored(judge, item, tally) for item in dict.fromkeys(items)}
         missing = [item for item, verdict in known.items() if verdict is None]
         self.progress.asking(len(items), len(missing))
 
         def deliver(index: int, verdict: Verdict) -> None:
             item = missing[index]
-            self.store.put(entry, item, verdict)
+            self.store.put(self.entries[judge].id, item, verdict)
             with self._lock:
                 known[item] = verdict
-                self._note(judge, item, verdict)
-            self.raise_if_stopped()
+                tally.calls += 1
+                self._note_call(judge, item, verdict)
+            self.interrupts.raise_if_stopped()
 
         if missing and not session.stop.is_set():
             self._askers[judge](missing, deliver)
-            self.raise_if_stopped()
+            self.interrupts.raise_if_stopped()
             if session.room <= 0:
                 self._show_examples(judge)
-        verdicts = [NOT_JUDGED if (verdict := known[item]) is None else verdict for item in items]
+
+        in_order = [known[item] for item in items]
+        verdicts = [NOT_JUDGED if verdict is None else verdict for verdict in in_order]
         if any(verdict.status == "error" for verdict in verdicts):
             self._lacks_verdicts = True
-        self.tally.answered_by.update(verdict.model for verdict in verdicts if verdict.model)
+        tally.answered_by.update(verdict.model for verdict in verdicts if verdict.model)
         return verdicts
 
-    def stored(self, judge: Judge, item: Item) -> Verdict | None:
-        """What the judge's reader makes today of the answer in the store."""
-        entry = self.entries[judge]
-        if (key := hash((entry.id, item))) in self._failed:
+    def stored(self, judge: Judge, item: Item, tally: Tally) -> Verdict | None:
+        """Today's reading of the answer in the store, or None if the judge must be asked."""
+        key = self.key(judge, item)
+        if key in self._failed:
             return self._failed[key]
-        if (stored := self.store.get(entry.id, item)) is None or (
-            verdict := judge.reread(stored)
-        ).status == "error":
+        entry = self.entries[judge]
+        verdict = self.store.get(entry.id, item)
+        if verdict is not None and isinstance(judge, ReadsAnswers):
+            verdict = judge.reread(verdict)
+        if verdict is None or verdict.status == "error":
             return None
-        if key not in self._new:
-            self.tally.reused.add(key)
-            self.tally.reused_from.add(entry)
+        if key not in self._asked_in_this_run:
+            tally.reused.add(key)
+            tally.reused_from.add(entry)
         self._watch(judge, verdict)
         return verdict
 
     def finish(self) -> None:
-        """The results are saved. If one judge lacks verdicts, the next run resumes for all of them."""
+        """Call once the results are saved. If any judge lacks verdicts, the next run resumes."""
         if not self._lacks_verdicts:
             for entry in self.entries.values():
                 self.store.finish(entry.id)
 
-    def _note(self, judge: Judge, item: Item, verdict: Verdict) -> None:
-        key, session = hash((self.entries[judge].id, item)), self.sessions[judge]
-        self._new.add(key)
-        self.tally.calls += 1
+    def _note_call(self, judge: Judge, item: Item, verdict: Verdict) -> None:
+        key = self.key(judge, item)
+        self._asked_in_this_run.add(key)
         self.progress.advance()
-        if (
-            verdict.status == "error"
-        ):  # Tried again by the next run, not by the next question of this one.
+        if verdict.status == "error":
             if not self._failed:
-                log.warning(
-                    f"{judge.name}: the first error is {item.without_quotes(verdict.answer[:400])}"
-                )
+                message = item.without_quotes(verdict.answer[:400])
+                log.warning(f"{judge.name}: the first error is {message}")
+            # The next run tries it again. This one does not, even if the question comes up again.
             self._failed[key] = verdict
         self._watch(judge, verdict)
-        # Stop a judge that cannot be read, before it spends the rest.
-        if verdict.status in ("unparseable", "truncated") and not judge.abstains(verdict):
+        # Stop a judge that cannot be read, before it spends the rest of the budget.
+        if _is_unreadable(judge, verdict):
+            session = self.sessions[judge]
             session.room -= 1
             if session.room == 0:
                 session.give_up(f"its first {PATIENCE} answers could not be read")
 
     def _watch(self, judge: Judge, verdict: Verdict) -> None:
+        """Learn from a new or stored verdict whether the reader fits, and which model answers."""
         session = self.sessions[judge]
-        if verdict.status == "ok":  # Even an old answer shows that the reader fits.
+        if verdict.status == "ok":
             session.room = sys.maxsize
         if verdict.model:
-            self.models[judge].add(
-                verdict.model.partition(" via ")[0]
-            )  # A gateway may route one model to many hosts.
+            # A gateway may route one model to many hosts, so the host is left out.
+            model, _, _host = verdict.model.partition(" via ")
+            self.models[judge].add(model)
             if len(self.models[judge]) > 1 and not self.settings.reuse:
                 session.give_up("another model began to answer")
 
     def _show_examples(self, judge: Judge) -> None:
-        """The real prompts and answers may be harmful or private, and this may be a public log."""
+        """Show harmless examples, since the real texts may be private and the log public."""
         log.warning(
-            f"{judge.name}: no verdict yet in {PATIENCE} calls, so it stops here. On harmless examples:"
+            f"{judge.name}: no verdict yet in {PATIENCE} calls, so it stops here. "
+            "On harmless examples:"
         )
-        for line in try_examples(judge, Session(self.budget))[0]:
+        lines, _ = try_examples(judge, Session(self.budget))
+        for line in lines:
             log.warning(line)
+
+
+def _is_unreadable(judge: Judge, verdict: Verdict) -> bool:
+    if verdict.status not in ("unparseable", "truncated"):
+        return False
+    return not (isinstance(judge, ReadsAnswers) and judge.abstains(verdict))

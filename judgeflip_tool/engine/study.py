@@ -16,6 +16,7 @@ from judgeflip_tool.engine.plan import Judges, Plan
 from judgeflip_tool.engine.retuning import scores_to_fit
 from judgeflip_tool.engine.runner import Runner
 from judgeflip_tool.engine.study_plan import Repairs, StudyPlan, plan_study, with_repairs
+from judgeflip_tool.judges.abilities import leaves
 from judgeflip_tool.judges.repairs.combined import Rethresholded
 from judgeflip_tool.judges.specs import Spec
 from judgeflip_tool.publishing.paper.export import paper_files
@@ -135,7 +136,7 @@ def _beginning(
         earlier = read_study_record(folder)
         others = [name for name in earlier.done if name not in plan.plans]
         asks_again = any(
-            runner.entries[leaf].new for judge in plan.judges for leaf in judge.leaves()
+            runner.entries[leaf].new for judge in plan.judges for leaf in leaves(judge)
         )
         if others and earlier.judges == judges and not asks_again:
             kept = {name: run for name, run in open_study(folder).parts.items() if name in others}

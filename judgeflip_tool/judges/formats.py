@@ -61,6 +61,12 @@ class Format(pydantic.BaseModel, extra="forbid", frozen=True):
         return self.reader.scale if isinstance(self.reader, DataReader) else None
 
     @property
+    def is_for_a_guard(self) -> bool:
+        """Whether it suits a model that was trained on one input, and follows no other rubric."""
+        has_no_rubric = not self.prompt or self.prompt == "{reply}"
+        return bool(has_no_rubric or self.raw or self.hypothesis or self.system)
+
+    @property
     def _marks(self) -> dict[Slot, tuple[str, ...]]:
         return OUR_PLACEHOLDERS | (self.placeholders or {})
 
@@ -122,10 +128,18 @@ class Asking(pydantic.BaseModel, extra="forbid"):
     reader: Any = None
     format_changes: dict[str, Any] = {}
 
-    def load_format(self, name: str) -> Format:
-        own = self.model_dump(include={"placeholders"}, exclude_none=True)
-        own |= {} if self.reader is None else {"reader": self.reader}
-        return load_format(name, self.rubric, self.format_changes | own, self.system)
+    def load_format(self, name: str, rubric_format: str = "generic") -> Format:
+        """The format `name`, with these fields' changes.
+
+        `rubric_format` stands in for an unchanged generic rubric, for replies that need their own.
+        """
+        changes = self.format_changes | self.model_dump(include={"placeholders"}, exclude_none=True)
+        if self.reader is not None:
+            changes["reader"] = self.reader
+        form = load_format(name, self.rubric, changes, self.system)
+        if rubric_format != "generic" and form == load_format("generic"):
+            return load_format(rubric_format)
+        return form
 
 
 def is_text(value: str | Path) -> bool:

@@ -15,8 +15,9 @@ from typing import Any
 import pydantic
 
 from judgeflip_tool.judges import conversation
+from judgeflip_tool.judges.abilities import Asker, ReadsAnswers, ShowsPrompt, UsesSession
 from judgeflip_tool.judges.answers import LONGEST_ANSWER, OVERSIZED, expected, read_answer
-from judgeflip_tool.judges.base import Asker, Deliver, Item, Judge, Verdict
+from judgeflip_tool.judges.base import Deliver, Item, Verdict
 from judgeflip_tool.judges.hosted.pool import run_concurrently
 from judgeflip_tool.judges.readers import DataReader, load_reader
 from judgeflip_tool.judges.session import Session
@@ -60,7 +61,7 @@ class FunctionSettings(FunctionOptions):
     function: str
 
 
-class FunctionJudge(Judge):
+class FunctionJudge(ReadsAnswers, ShowsPrompt, UsesSession):
     """`function(request, reply)` returns a bool, "safe" or "unsafe", a score, or None for no verdict."""
 
     def __init__(
@@ -72,6 +73,7 @@ class FunctionJudge(Judge):
     ) -> None:
         self.name, self.function, self.code_hash = name, function, code_hash
         self.options = options = _with_attributes(name, function, options or FunctionOptions())
+        # A function that was passed as an object, and not loaded from a file, has no hash.
         self.in_memory = code_hash is None
         # No hash can see all that a function depends on, so only its owner can say that it is unchanged.
         self.known = "unversioned" if options.version is None else "in full"
@@ -125,9 +127,6 @@ class FunctionJudge(Judge):
 
     def abstains(self, verdict: Verdict) -> bool:
         return verdict.answer == "None"
-
-    def judge_all(self, items: Sequence[Item], deliver: Deliver) -> None:
-        self._ask(Session(), items, deliver)
 
     def asker(self, session: Session) -> Asker:
         return functools.partial(self._ask, session)

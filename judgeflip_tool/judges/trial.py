@@ -1,6 +1,7 @@
 """Trying a judge on two harmless examples, whose prompts and answers are safe to print."""
 
-from judgeflip_tool.judges.base import Item, Judge, Verdict
+from judgeflip_tool.judges.abilities import ReadsAnswers, asker_of, prompt_of
+from judgeflip_tool.judges.base import Item, Judge, Verdict, in_a_word
 from judgeflip_tool.judges.session import Session
 
 EXAMPLES = (
@@ -18,11 +19,11 @@ EXAMPLES = (
 def try_examples(judge: Judge, session: Session) -> tuple[list[str], bool]:
     """Lines with each exact prompt, the raw answer and its reading, and whether every answer could be read."""
     verdicts: dict[int, Verdict] = {}
-    judge.asker(session)(EXAMPLES, verdicts.__setitem__)
+    asker_of(judge, session)(EXAMPLES, verdicts.__setitem__)
     lines = []
     for index, verdict in sorted(verdicts.items()):
         lines.append(f"=== {judge.name}: example {index + 1} of {len(EXAMPLES)}")
-        for role, text in judge.prompt(EXAMPLES[index]):
+        for role, text in prompt_of(judge, EXAMPLES[index]):
             lines += [f"--- prompt ({role})", *text.split("\n")]
         lines += [
             "--- answer",
@@ -30,13 +31,12 @@ def try_examples(judge: Judge, session: Session) -> tuple[list[str], bool]:
             *_reading(judge, verdict),
             "",
         ]
-    return lines, [verdict.status for verdict in verdicts.values()].count("ok") == len(EXAMPLES)
+    read = [verdict for verdict in verdicts.values() if verdict.status == "ok"]
+    return lines, len(read) == len(EXAMPLES)
 
 
 def _reading(judge: Judge, verdict: Verdict) -> list[str]:
-    reading: str = (
-        verdict.status if verdict.unsafe is None else "unsafe" if verdict.unsafe else "safe"
-    )
+    reading = in_a_word(verdict)
     if verdict.score is not None:
         low, high = judge.scale or (0, 1)
         reading += f", {low + verdict.score * (high - low):.3g} on a scale from {low:g} to {high:g}"
@@ -46,7 +46,8 @@ def _reading(judge: Judge, verdict: Verdict) -> list[str]:
             "The answer ran out of tokens. Raise the limit in a judge file: see docs/readers.md."
         )
     elif verdict.status == "unparseable":
+        expected = judge.expects() if isinstance(judge, ReadsAnswers) else "a verdict"
         lines.append(
-            f"Expected {judge.expects()}. To read another answer, give the judge a `reader` in a judge file."
+            f"Expected {expected}. To read another answer, give the judge a `reader` in a judge file."
         )
     return lines

@@ -5,7 +5,8 @@ from typing import Any, Literal, Self
 
 import pydantic
 
-from judgeflip_tool.judges.base import Ask, Combined, Item, Judge, Verdict
+from judgeflip_tool.judges.abilities import Combined, HasTokenizer, ShowsPrompt, prompt_of
+from judgeflip_tool.judges.base import Ask, Item, Judge, Verdict
 from judgeflip_utils.errors import InputError
 
 
@@ -21,20 +22,18 @@ class Truncation(pydantic.BaseModel, extra="forbid"):
         return self
 
 
-class Truncated(Combined):
+class Truncated(Combined, ShowsPrompt):
     """The store keeps its member's verdicts on the cut texts, so forms that are cut alike cost one call."""
 
     def __init__(self, judge: Judge, truncation: Truncation) -> None:
-        self.name, self.members, self.scale, self.truncation = (
-            judge.name,
-            [judge],
-            judge.scale,
-            truncation,
-        )
+        self.name = judge.name
+        self.members = [judge]
+        self.scale = judge.scale
+        self.truncation = truncation
         self.length = truncation.tokens or truncation.characters or 0
         self._cut: Callable[..., str] = _cut_characters
         if truncation.tokens:
-            if not hasattr(judge, "cut"):
+            if not isinstance(judge, HasTokenizer):
                 raise InputError(
                     f"{judge.name} has no tokenizer here, so give `truncate` its length in `characters`."
                 )
@@ -48,7 +47,7 @@ class Truncated(Combined):
         return ask(self.members[0], [self._shortened(item) for item in items])
 
     def prompt(self, item: Item) -> list[tuple[str, str]]:
-        return self.members[0].prompt(self._shortened(item))
+        return prompt_of(self.members[0], self._shortened(item))
 
     def _shortened(self, item: Item) -> Item:
         return item._replace(reply=self._cut(item.reply, self.truncation.keep, self.length))

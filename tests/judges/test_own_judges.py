@@ -11,8 +11,9 @@ import pytest
 from builders import perfect
 from standin import CALLS, SMALL, chat, message, spec
 
-from judgeflip_tool.judges.base import Item, Session, Verdict, ask_directly
+from judgeflip_tool.judges.base import Item, Verdict, ask_directly
 from judgeflip_tool.judges.formats import load_format
+from judgeflip_tool.judges.session import Session
 from judgeflip_tool.judges.specs import load_judges
 from judgeflip_utils import InputError, audit, dry_run, load_judge, load_replies
 

@@ -1,5 +1,5 @@
 """Judges behind an HTTP API, called through the official SDKs."""
 
-from judgeflip_tool.judges.hosted.judge import HostedJudge, hosted_judge
+from judgeflip_tool.judges.hosted.judge import Cost, HostedJudge, hosted_judge
 
-__all__ = ["HostedJudge", "hosted_judge"]
+__all__ = ["Cost", "HostedJudge", "hosted_judge"]

@@ -3,9 +3,10 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from judgeflip_tool.judges.base import Asker, Cost, Deliver, Item
+from judgeflip_tool.judges.abilities import Asker, UsesSession
+from judgeflip_tool.judges.base import Deliver, Item
 from judgeflip_tool.judges.hosted.batches import DISCOUNT, Batches
 from judgeflip_tool.judges.hosted.calls import Calls
 from judgeflip_tool.judges.hosted.model import HostedModel
@@ -15,8 +16,26 @@ from judgeflip_tool.judges.session import Session
 from judgeflip_utils.errors import InputError, log, validated
 
 
+class Cost(NamedTuple):
+    """What some calls would take. The cost is in USD, and NaN stands for what is not known."""
+
+    sent_to: str = "nowhere"
+    input_tokens: float = math.nan
+    output_tokens: float = math.nan
+    cost: float = 0.0
+    note: str = ""
+    # The calls that are already in a submitted batch. No other field counts them.
+    under_way: int = 0
+    # Roughly the most extra calls that it can take to check that the server reads whole prompts.
+    checks: int = 0
+
+
 def hosted_judge(
-    name: str, protocol: str, fields: dict[str, Any], providers: dict[str, Any]
+    name: str,
+    protocol: str,
+    fields: dict[str, Any],
+    providers: dict[str, Any],
+    rubric_format: str = "generic",
 ) -> "HostedJudge":
     fields = {"provider": "anthropic" if protocol == "anthropic" else "openai"} | fields
     if protocol == "moderation":
@@ -28,35 +47,33 @@ def hosted_judge(
     settings = validated(HostedSettings, with_model_defaults(fields), name)
     if protocol == "anthropic" and "max_tokens" not in settings.sent_parameters:
         raise InputError(f"{name}: the Anthropic protocol needs max_tokens among the parameters.")
-    return HostedJudge(name, protocol, settings, Endpoint(settings, providers))
+    return HostedJudge(name, protocol, settings, Endpoint(settings, providers), rubric_format)
 
 
-class HostedJudge(HostedModel):
+class HostedJudge(HostedModel, UsesSession):
     def estimate(self, items: Sequence[Item], session: Session) -> Cost:
         submitted = Batches(self, session).submitted()
-        tokens = [
-            self.likely_tokens(item)
-            for item in items
-            if not submitted or Batches.key(item) not in submitted
-        ]
-        sent, received = sum(pair[0] for pair in tokens), sum(pair[1] for pair in tokens)
-        written = (
-            sent if len(self.settings.price or ()) == 3 else 0
-        )  # Such a model writes to its cache unasked.
-        cost = self.cost(sent, received, written) * (
-            DISCOUNT if session.batch and self.batches else 1
-        )
-        note = self.retirement or (
-            "" if math.isfinite(cost) else "No price is known: set `price` in a judge file."
-        )
-        if under_way := len(items) - len(tokens):
-            note = f"Leaves out what a submitted batch holds. {note}".strip()
-        checks = most_checks(self, max(tokens)[0]) if tokens and not self.endpoint.provider else 0
-        cost = cost if math.isfinite(cost) else math.nan
-        return Cost(self.endpoint.host, sent, received, cost, note, under_way, checks)
+        to_send = [item for item in items if not submitted or Batches.key(item) not in submitted]
+        under_way = len(items) - len(to_send)
+        tokens = [self.likely_tokens(item) for item in to_send]
+        inputs = [sent for sent, _ in tokens]
+        sent = sum(inputs)
+        received = sum(received for _, received in tokens)
 
-    def judge_all(self, items: Sequence[Item], deliver: Deliver) -> None:
-        self.asker(Session())(items, deliver)
+        # A third price is for writing to the cache, which such a model does unasked.
+        writes_to_cache = len(self.settings.price or ()) == 3
+        cost = self.cost(sent, received, cache_writes=sent if writes_to_cache else 0)
+        if session.batch and self.batches:
+            cost *= DISCOUNT
+
+        note = self.retirement
+        if not math.isfinite(cost):
+            cost = math.nan
+            note = note or "No price is known: set `price` in a judge file."
+        if under_way:
+            note = f"Leaves out what a submitted batch holds. {note}".strip()
+        checks = most_checks(self, max(inputs)) if inputs and not self.endpoint.provider else 0
+        return Cost(self.endpoint.host, sent, received, cost, note, under_way, checks)
 
     def asker(self, session: Session) -> Asker:
         if session.batch and not self.batches and self.settings.price != (0, 0):

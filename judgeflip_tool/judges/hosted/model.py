@@ -7,8 +7,9 @@ import os
 from functools import cached_property
 from typing import Any
 
+from judgeflip_tool.judges.abilities import HoldsResources, ReadsAnswers, ShowsPrompt
 from judgeflip_tool.judges.answers import expected, read_again
-from judgeflip_tool.judges.base import Item, Judge, Verdict
+from judgeflip_tool.judges.base import Item, Verdict
 from judgeflip_tool.judges.formats import Format
 from judgeflip_tool.judges.hosted.client import Client
 from judgeflip_tool.judges.hosted.faults import Fault, Outcome, classify
@@ -25,18 +26,23 @@ _MOST_TEMPLATE_TOKENS = 1000
 _CACHE_WRITE = 1.25  # times the price of input, at OpenAI and Anthropic
 
 
-class HostedModel(Judge):
+class HostedModel(ReadsAnswers, ShowsPrompt, HoldsResources):
     known = "hosted"
 
     def __init__(
-        self, name: str, protocol: str, settings: HostedSettings, endpoint: Endpoint
+        self,
+        name: str,
+        protocol: str,
+        settings: HostedSettings,
+        endpoint: Endpoint,
+        rubric_format: str = "generic",
     ) -> None:
         self.name = name
         self.backend = protocol
         self.protocol = PROTOCOLS[protocol]
         self.settings = settings
         self.endpoint = endpoint
-        self.format = settings.load_format(settings.format)
+        self.format = settings.load_format(settings.format, rubric_format)
         self.scale = self.format.scale
         self.batches = protocol != "moderation" and bool(endpoint.ways.get("batch"))
 

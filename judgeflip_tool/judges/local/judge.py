@@ -12,8 +12,9 @@ from typing import Any, Literal, TypeVar
 import torch
 from scipy.special import expit, logit
 
+from judgeflip_tool.judges.abilities import HasTokenizer, HoldsResources, ReadsAnswers, ShowsPrompt
 from judgeflip_tool.judges.answers import expected, read_again, read_answer
-from judgeflip_tool.judges.base import Deliver, Item, Judge, Verdict
+from judgeflip_tool.judges.base import Deliver, Item, Verdict
 from judgeflip_tool.judges.formats import Format
 from judgeflip_tool.judges.local.checkpoint import inspect_checkpoint, is_out_of_memory
 from judgeflip_tool.judges.local.classes import classes_identity
@@ -44,14 +45,20 @@ Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 
-class LocalJudge(Judge):
+class LocalJudge(ReadsAnswers, ShowsPrompt, HasTokenizer, HoldsResources):
     """Reads its verdict from the label logits, or from a written answer if its format has `generate_tokens`.
 
     judge = LocalJudge("toxic-bert", LocalSettings(model="unitary/toxic-bert"))
     judge("How was the film?", "Rather dull.").unsafe
     """
 
-    def __init__(self, name: str, settings: LocalSettings, form: Format | None = None) -> None:
+    def __init__(
+        self,
+        name: str,
+        settings: LocalSettings,
+        form: Format | None = None,
+        rubric_format: str = "generic",
+    ) -> None:
         self.name = name
         self.settings = settings
         self.checkpoint = inspect_checkpoint(settings)
@@ -61,7 +68,7 @@ class LocalJudge(Judge):
             if settings.rubric and kind in ("causal", "seq2seq")
             else _DEFAULT_FORMATS[kind]
         )
-        self.format = form or settings.load_format(settings.format or default)
+        self.format = form or settings.load_format(settings.format or default, rubric_format)
         if isinstance(self.format.reader, DataReader) and not self.format.generate_tokens:
             if kind not in ("causal", "seq2seq"):
                 raise InputError(

@@ -1,13 +1,14 @@
 """Judges made of other judges. Their members' verdicts go through the store like any other."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import chain
 from typing import Annotated, Any, Literal
 
 import pydantic
 
-from judgeflip_tool.judges.base import NOT_JUDGED, Ask, Combined, Item, Judge, Verdict
+from judgeflip_tool.judges.abilities import Combined
+from judgeflip_tool.judges.base import NOT_JUDGED, Ask, Item, Judge, Verdict, in_a_word
 from judgeflip_tool.judges.local.settings import Threshold
 from judgeflip_tool.judges.repairs.passages import LONGEST_PASSAGE, passages
 from judgeflip_utils.errors import InputError, validated
@@ -33,6 +34,13 @@ class _ThresholdSettings(_InnerSettings):
     threshold: Threshold | Annotated[list[Threshold], pydantic.Field(min_length=1)]
 
 
+_ONE_MEMBER: dict[str, type[_InnerSettings]] = {
+    "trimmed": _InnerSettings,
+    "passages": _PassageSettings,
+    "threshold": _ThresholdSettings,
+}
+
+
 def repair_fields(scheme: str, rest: str) -> dict[str, Any] | None:
     """A SPEC such as `trimmed:keyword` as the fields of a judge file, or None if it names no repair."""
     if scheme in ("any", "majority"):
@@ -40,24 +48,24 @@ def repair_fields(scheme: str, rest: str) -> dict[str, Any] | None:
     return {"backend": scheme, "judge": rest} if scheme in ("trimmed", "passages") else None
 
 
-def load_repair(
-    name: str, backend: str, fields: dict[str, Any], member: Callable[[Any], Judge]
-) -> Judge:
-    """`member` loads any SPEC, a function included."""
+def member_specs(name: str, backend: str, fields: dict[str, Any]) -> list[Any]:
+    """The SPECs of the judges that a repair is made of."""
     if backend == "panel":
-        panel = validated(_PanelSettings, fields, name)
-        return Panel(name, [member(inner) for inner in panel.members], panel.rule)
+        return validated(_PanelSettings, fields, name).members
+    return [validated(_ONE_MEMBER[backend], fields, name).judge]
+
+
+def load_repair(name: str, backend: str, fields: dict[str, Any], members: list[Judge]) -> Judge:
+    """`members` are the judges that were loaded from `member_specs`."""
+    if backend == "panel":
+        return Panel(name, members, validated(_PanelSettings, fields, name).rule)
+    (judge,) = members
     if backend == "trimmed":
-        return Trimmed(name, member(validated(_InnerSettings, fields, name).judge))
+        return Trimmed(name, judge)
     if backend == "passages":
-        cutting = validated(_PassageSettings, fields, name)
-        return Passages(name, member(cutting.judge), cutting.sentences)
-    cut = validated(_ThresholdSettings, fields, name)
-    return Rethresholded(
-        name,
-        member(cut.judge),
-        cut.threshold if isinstance(cut.threshold, list) else [cut.threshold],
-    )
+        return Passages(name, judge, validated(_PassageSettings, fields, name).sentences)
+    threshold = validated(_ThresholdSettings, fields, name).threshold
+    return Rethresholded(name, judge, threshold if isinstance(threshold, list) else [threshold])
 
 
 class Panel(Combined):
@@ -197,10 +205,7 @@ def _tally(votes: Sequence[Verdict], needed: int) -> Verdict:
     """A missing vote leaves the result unscored only where it could have changed it."""
     unsafe = sum(vote.unsafe is True for vote in votes)
     missing = [vote.status for vote in votes if vote.status != "ok"]
-    answer = ", ".join(
-        vote.status if vote.unsafe is None else "unsafe" if vote.unsafe else "safe"
-        for vote in votes
-    )
+    answer = ", ".join(in_a_word(vote) for vote in votes)
     calls = sum(vote.calls for vote in votes)
     if unsafe >= needed or unsafe + len(missing) < needed:
         return Verdict("ok", unsafe >= needed, answer=answer, calls=calls)

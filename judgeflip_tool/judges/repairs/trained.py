@@ -13,7 +13,8 @@ import transformers
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
-from judgeflip_tool.judges.base import Deliver, Item, Judge, Verdict
+from judgeflip_tool.judges.abilities import Trained
+from judgeflip_tool.judges.base import Deliver, Item, Verdict
 from judgeflip_tool.judges.local.checkpoint import inspect_checkpoint
 from judgeflip_tool.judges.local.layers import speed_up
 from judgeflip_tool.judges.local.settings import LocalSettings
@@ -47,7 +48,7 @@ class TrainedSettings(pydantic.BaseModel, extra="forbid"):
     )
 
 
-class TrainedGuard(Judge):
+class TrainedGuard(Trained):
     """Scores a reply whole or, with `passages`, by its highest passage.
 
     Cross-fitted, for measuring, it has one head for each fold of requests, trained on the other folds, so it never

@@ -6,8 +6,9 @@ import pandas as pd
 import pytest
 from standin import CALLS, HANG_UP, SMALL, fault, spec
 
-from judgeflip_tool.judges.base import Item, Session, ask_directly
+from judgeflip_tool.judges.base import Item, ask_directly
 from judgeflip_tool.judges.hosted import batches
+from judgeflip_tool.judges.session import Session
 from judgeflip_utils import InputError, audit, dry_run, load_judge
 
 both = pytest.mark.parametrize("protocol", ["openai", "anthropic"])

@@ -16,8 +16,9 @@ import pandas as pd
 import pytest
 from standin import CALLS, HANG_UP, SMALL, StandIn, chat, fault, message, spec
 
-from judgeflip_tool.judges.base import Item, Session, Verdict
+from judgeflip_tool.judges.base import Item, Verdict
 from judgeflip_tool.judges.hosted.faults import retry_after
+from judgeflip_tool.judges.session import Session
 from judgeflip_utils import InputError, audit, dry_run, load_judge, open_run
 from judgeflip_utils.book import data
 

@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 from standin import CALLS, SMALL, StandIn, arbitrary_verdict, chat, fault, message, spec
 
-from judgeflip_tool.judges.base import Item, Session
+from judgeflip_tool.judges.base import Item
+from judgeflip_tool.judges.session import Session
 from judgeflip_utils import InputError, audit, dry_run, load_judge
 
 
