@@ -38,8 +38,8 @@ def _steps() -> dict[str, Any]:
 
 
 def _step(name: str, *commands: str, **facts: str) -> Step:
-    title, why = _steps()[name]
-    return Step(title, why.format(**facts).strip(), list(commands))
+    words = _steps()[name]
+    return Step(words["title"], words["why"].format(**facts).strip(), list(commands))
 
 
 def next_step(run: Analysis, judge: str, folder: Path | None) -> Step:

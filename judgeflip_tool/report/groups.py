@@ -31,7 +31,7 @@ def unscored_by_wrapper(verdicts: pd.DataFrame) -> pd.DataFrame:
     return (
         missing.groupby(["judge", "wrapper", "status"], sort=False, observed=True)
         .size()
-        .reset_index(name="scorings")
+        .reset_index(name="questions")
     )
 
 

@@ -1,0 +1,24 @@
+"""ruff keeps Python to 100 columns. This does the same for the templates and other sources."""
+
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+FOLDERS = ["judgeflip_tool/report"]
+SOURCES = sorted(
+    path
+    for folder in FOLDERS
+    for path in (ROOT / folder).rglob("*")
+    if path.suffix in (".jinja", ".html", ".css", ".js", ".toml")
+)
+
+
+def test_the_templates_are_among_the_sources_checked():
+    assert {"card.html.jinja", "style.css", "steps.toml"} <= {path.name for path in SOURCES}
+
+
+@pytest.mark.parametrize("path", SOURCES, ids=lambda path: path.name)
+def test_no_line_is_over_100_columns(path):
+    lines = path.read_text(encoding="utf-8").splitlines()
+    assert [number for number, line in enumerate(lines, start=1) if len(line) > 100] == []
