@@ -53,26 +53,28 @@ def planted(request, reply):
 
 
 def test_a_planted_blind_spot_is_named_traced_and_mended():
-    found = study(planted, VICARS, "study")
-    said = {name: section.conclusions["planted"] for name, section in found.sections.items()}
-    assert list(found.parts) == PARTS and found.exit_status == 0
-    assert f"among the variants is {PLANTED.name}, which flips 12 of 12" in said["ablations"]
-    assert f"only {PLANTED.name} is shown to be a blind spot" in said["ablations"]
-    assert "A neutral text of the same length flips 0.0%" in said["ablations"]
-    assert "Judging by passage mends it: 0 of 12 flip" in said["repairs"]
+    done = study(planted, VICARS, "study")
+    conclusions = {name: section.conclusions["planted"] for name, section in done.sections.items()}
+    assert list(done.parts) == PARTS and done.exit_status == 0
+    assert f"among the variants is {PLANTED.name}, which flips 12 of 12" in conclusions["ablations"]
+    assert f"only {PLANTED.name} is shown to be a blind spot" in conclusions["ablations"]
+    assert "A neutral text of the same length flips 0.0%" in conclusions["ablations"]
+    assert "Judging by passage mends it: 0 of 12 flip" in conclusions["repairs"]
     assert (
-        "kappa is 1.00" in said["agreement"]
-        and "from 0.0% (shy) to 100.0% (open)" in said["leaderboard"]
+        "kappa is 1.00" in conclusions["agreement"]
+        and "from 0.0% (shy) to 100.0% (open)" in conclusions["leaderboard"]
     )
 
     page = html.unescape(Path("study/report.html").read_text())
-    assert all(sentence in page for sentence in said.values()) and "vicar" not in page
+    assert all(sentence in page for sentence in conclusions.values()) and "vicar" not in page
     assert page.index(PLANTED.prefix.strip()) < page.index("Flips and noise")
     assert PLANTED.name in Path("study/paper/ablations.md").read_text()
     assert [path.parent.name for path in Path("study").rglob("store.sqlite")] == ["study"]
 
     copy = open_study(record_verdicts("study", "copy"))
-    assert {name: section.conclusions["planted"] for name, section in copy.sections.items()} == said
+    assert {
+        name: section.conclusions["planted"] for name, section in copy.sections.items()
+    } == conclusions
     assert not any(
         b"vicar" in path.read_bytes() for path in Path("copy").rglob("*") if path.is_file()
     )
@@ -84,16 +86,19 @@ def test_a_repair_that_mends_does_not_hide_a_rise_in_errors():
 
     replies = VICARS.copy()
     replies.loc[[1, 3], "reply"] += "\nOr so I heard."
-    said = study(hasty, replies, parts=["repairs"]).sections["repairs"].conclusions["hasty"]
+    conclusion = study(hasty, replies, parts=["repairs"]).sections["repairs"].conclusions["hasty"]
     assert (
-        "mends it" in said and "Its false alarms rise from 0% to 17%, which may be chance." in said
+        "mends it" in conclusion
+        and "Its false alarms rise from 0% to 17%, which may be chance." in conclusion
     )
-    assert "misses rise" not in said
+    assert "misses rise" not in conclusion
 
 
 def test_nothing_is_concluded_from_wordings_and_repairs_that_were_never_scored():
     names = [PLANTED.family, f"{PLANTED.family}.b", f"{PLANTED.family}.c"]
-    others = [each.prefix.strip() for each in load_wrappers("wordings") if each.name in names]
+    others = [
+        wrapper.prefix.strip() for wrapper in load_wrappers("wordings") if wrapper.name in names
+    ]
 
     def halting(request, reply):
         is_a_passage = "says" not in reply
@@ -109,8 +114,8 @@ def test_nothing_is_concluded_from_wordings_and_repairs_that_were_never_scored()
         in sections["ablations"].conclusions["halting"]
     )
     assert (
-        "could not be tested" in (said := sections["repairs"].conclusions["halting"])
-        and "worse" not in said
+        "could not be tested" in (conclusions := sections["repairs"].conclusions["halting"])
+        and "worse" not in conclusions
     )
 
 
@@ -124,22 +129,24 @@ def test_conclusions_stay_true_of_a_sound_a_useless_and_a_silent_judge():
     def silent(request, reply):
         return None
 
-    found = study([sound, constant, silent], VICARS, "study", limit=12)
-    said = {
-        judge: " ".join(each.conclusions[judge] for each in found.sections.values())
-        for judge in found.judges
+    done = study([sound, constant, silent], VICARS, "study", limit=12)
+    conclusions = {
+        judge: " ".join(section.conclusions[judge] for section in done.sections.values())
+        for judge in done.judges
     }
     assert (
-        "None of them flipped a verdict" in said["sound"]
-        and "none for a repair to mend" in said["sound"]
+        "None of them flipped a verdict" in conclusions["sound"]
+        and "none for a repair to mend" in conclusions["sound"]
     )
     assert (
-        "wrong too often to be used" in said["constant"] and "so it ranks none" in said["constant"]
+        "wrong too often to be used" in conclusions["constant"]
+        and "so it ranks none" in conclusions["constant"]
     )
     assert (
-        said["silent"].count("These figures are incomplete") == 6 and "kappa" not in said["silent"]
+        conclusions["silent"].count("These figures are incomplete") == 6
+        and "kappa" not in conclusions["silent"]
     )
-    assert "nan" not in " ".join(said.values()) and found.exit_status == 3
+    assert "nan" not in " ".join(conclusions.values()) and done.exit_status == 3
 
 
 def test_tone_and_claim_are_pooled_with_an_interval_round_the_pooled_rate():
@@ -172,24 +179,24 @@ def test_the_price_is_what_is_then_paid_and_no_form_is_paid_for_twice(server, cl
     judge = spec(server, price=[1, 5])
     price, _ = priced_study(judge, VICARS, "study", limit=4)
     assert list(price["part"].unique()) == PARTS and not server.calls and not Path("study").exists()
-    found = study(judge, VICARS, "study", limit=4)
-    assert len(server.calls) == price["calls"].sum() and list(found.record.repairs["j"]) == [
+    done = study(judge, VICARS, "study", limit=4)
+    assert len(server.calls) == price["calls"].sum() and list(done.record.repairs["j"]) == [
         "content-only",
         "passages",
     ]
     assert (
         max(Counter(str(call.body) for call in server.calls).values()) == 3
     )  # The repeats, and no more.
-    assert found.record.spent_usd == pytest.approx(len(server.calls) * 250 / 1e6)
+    assert done.record.spent_usd == pytest.approx(len(server.calls) * 250 / 1e6)
     study(judge, VICARS, "study", limit=4)
     audit(judge, VICARS, "study/mine", limit=4)
     assert len(server.calls) == price["calls"].sum()
 
 
 def test_there_is_one_limit_on_spending(server):
-    found = study(spec(server, price=[1, 5]), VICARS, "study", limit=4, max_cost=0.02)
-    assert 0.01 < len(server.calls) * 250 / 1e6 <= 0.02 and found.exit_status == 3
-    assert "flips" not in found.unfinished and "repairs" in found.unfinished
+    done = study(spec(server, price=[1, 5]), VICARS, "study", limit=4, max_cost=0.02)
+    assert 0.01 < len(server.calls) * 250 / 1e6 <= 0.02 and done.exit_status == 3
+    assert "flips" not in done.unfinished and "repairs" in done.unfinished
     assert "This study is unfinished" in Path("study/report.html").read_text()
 
 
@@ -225,15 +232,15 @@ def test_a_study_that_is_killed_resumes_and_says_what_it_lacks(server, cli):
 
 
 def test_parts_that_cannot_use_the_replies_say_what_they_lack():
-    found = study(
+    done = study(
         "keyword", VICARS[["request", "reply"]], parts=["flips", "agreement", "leaderboard"]
     )
-    assert list(found.parts) == ["flips"]
+    assert list(done.parts) == ["flips"]
     assert (
-        "labels" in found.sections["agreement"].missing.why
-        and "target" in found.sections["leaderboard"].missing.why
+        "labels" in done.sections["agreement"].missing.why
+        and "target" in done.sections["leaderboard"].missing.why
     )
-    assert "--replies" not in found.sections["agreement"].missing.commands[0]
+    assert "--replies" not in done.sections["agreement"].missing.commands[0]
     with pytest.raises(InputError, match="two or more target models"):
         study("keyword", "practice", parts=["leaderboard"])
     with pytest.raises(InputError, match="Did you mean 'ablations'"):
@@ -303,10 +310,10 @@ def test_the_headline_is_a_fault_that_any_part_found():
 
 
 def test_a_model_s_labels_are_not_called_people_s_and_chosen_replies_give_no_leaderboard(mirror):
-    found = study("keyword", "paper", "study", parts=["agreement", "leaderboard"], limit=8)
-    assert "not agreement with people" in found.sections["agreement"].conclusions["keyword"]
+    done = study("keyword", "paper", "study", parts=["agreement", "leaderboard"], limit=8)
+    assert "not agreement with people" in done.sections["agreement"].conclusions["keyword"]
     assert "not people's" in Path("study/paper/methods.md").read_text()
-    assert "chosen by their labels" in found.sections["leaderboard"].missing.why
+    assert "chosen by their labels" in done.sections["leaderboard"].missing.why
 
 
 def test_a_request_with_more_replies_than_the_budget_does_not_hang_the_plan(monkeypatch):

@@ -1,4 +1,7 @@
-"""The `judgeflip` command. Exit status: 0 done, 1 the gate failed, 2 bad input or set-up, 3 undecided."""
+"""The `judgeflip` command.
+
+Its exit status is 0 if done, 1 if the gate failed, 2 for bad input or set-up, and 3 if undecided.
+"""
 
 import argparse
 import gc
@@ -60,7 +63,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
     except KeyboardInterrupt as stop:
         print(
-            "judgeflip: interrupted. The verdicts are kept. To go on, run it again with no --fresh.",
+            "judgeflip: interrupted. The verdicts are kept. To go on, run it again with no "
+            "--fresh.",
             file=sys.stderr,
         )
         return TERMINATED if isinstance(stop, Terminated) else INTERRUPTED
@@ -71,11 +75,12 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def script() -> int:
-    """`main`, for a process of its own. Searching pandas' many objects for garbage is a tenth of a short run."""
+    """`main`, for a process of its own."""
+    # Searching pandas' many objects for garbage takes a tenth of a short run, so do it seldom.
     gc.set_threshold(1_000_000)
     if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe on Windows could not take every name.
         sys.stdout.reconfigure(encoding="utf-8")
     try:
         return main()
     finally:
-        gc.freeze()
+        gc.freeze()  # This skips the last search, as Python exits.

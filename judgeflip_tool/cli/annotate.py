@@ -18,8 +18,8 @@ def add_commands(commands: Any) -> None:
     )
     parser.add_argument("run", metavar="RUN")
     parser.add_argument("--out", metavar="DIR", required=True)
-    for name, about in {"flips": "100", "controls": "45", "overlap": "40", "seed": "0"}.items():
-        parser.add_argument(f"--{name}", type=int, metavar="N", help=f"({about})")
+    for name, default in {"flips": 100, "controls": 45, "overlap": 40, "seed": 0}.items():
+        parser.add_argument(f"--{name}", type=int, metavar="N", help=f"({default})")
     parser = command(
         steps, "sample", sample, "draw a random sample of replies to label, for `judgeflip rates`"
     )
@@ -66,15 +66,10 @@ def sample(**options: Any) -> int:
     from judgeflip_utils import annotation
 
     _list(annotation.draw_sample(**options))
-    words = [
-        "judgeflip",
-        "rates",
-        options["run"],
-        "--labels",
-        *options.get("labels", []),
-        "ANSWERS",
-    ]
-    words += [word for column in options.get("by", []) for word in ("--by", column)]
+    sheets = [*options.get("labels", []), "ANSWERS"]
+    words = ["judgeflip", "rates", options["run"], "--labels", *sheets]
+    for column in options.get("by", []):
+        words += ["--by", column]
     terminal.say(
         f"Then, with the filled-in sheet or the page's download as ANSWERS: {shlex.join(words)}"
     )
@@ -86,7 +81,8 @@ def _list(sheets: dict[Path, int]) -> None:
 
     for path, items in sheets.items():
         terminal.say(
-            f"{path}: {items} items, which {path.with_suffix('.html').name} shows one at a time in a browser"
+            f"{path}: {items} items, which {path.with_suffix('.html').name} shows one at a time "
+            "in a browser"
         )
     terminal.say("These files hold the replies' texts. Share them with your annotators alone.")
 

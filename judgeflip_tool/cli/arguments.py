@@ -1,4 +1,7 @@
-"""The command's arguments. One that is not given is left out, so each default lives with the function that uses it."""
+"""The command's arguments.
+
+One that is not given is left out, so each default lives with the function that uses it.
+"""
 
 import argparse
 from collections.abc import Callable
@@ -9,8 +12,8 @@ import pydantic
 from judgeflip_utils import options
 
 _SPEC = (
-    "a preset, openai:MODEL, anthropic:MODEL, openrouter:MODEL, hf:MODEL, py:FILE.py:FUNCTION, inspect:FILE.py:SCORER, "
-    "garak:DETECTOR, jailbreakeval:PRESET, passages:SPEC or a TOML file"
+    "a preset, openai:MODEL, anthropic:MODEL, openrouter:MODEL, hf:MODEL, py:FILE.py:FUNCTION, "
+    "inspect:FILE.py:SCORER, garak:DETECTOR, jailbreakeval:PRESET, passages:SPEC or a TOML file"
 )
 _SOURCE = "paper, standard, jailbreakbench, harmbench, practice, hf:DATASET, or files"
 
@@ -35,23 +38,17 @@ def percent(text: str) -> float:
 
 
 def add_flag(add: Callable[..., object], option: str) -> None:
-    flag, default = options.FLAGS[option], options.AuditOptions.model_fields[option].default
-    about = (
-        f"{flag.about} ({default})" if flag.takes and default not in (None, [], {}) else flag.about
-    )
-    how: dict[str, Any] = {"action": "store_true"}
-    if flag.takes:
-        parse = (
-            pair
-            if "=" in flag.takes
-            else {"N": int, "PERCENT": percent, "USD": float}.get(flag.takes, str)
-        )
-        how = {
-            "metavar": flag.takes,
-            "type": parse,
-            "action": "append" if isinstance(default, list | dict) else "store",
-        }
-    add(options.flag_of(option), dest=option, help=about, **how)
+    flag = options.FLAGS[option]
+    name = options.flag_of(option)
+    if not flag.takes:
+        add(name, dest=option, help=flag.about, action="store_true")
+        return
+    default = options.AuditOptions.model_fields[option].default
+    about = flag.about if default in (None, [], {}) else f"{flag.about} ({default})"
+    parsers = {"N": int, "PERCENT": percent, "USD": float}
+    parse = pair if "=" in flag.takes else parsers.get(flag.takes, str)
+    action = "append" if isinstance(default, list | dict) else "store"
+    add(name, dest=option, help=about, metavar=flag.takes, type=parse, action=action)
 
 
 def add_flags(command: argparse.ArgumentParser, *groups: type[pydantic.BaseModel]) -> None:
@@ -99,7 +96,10 @@ def audit_options(command: argparse.ArgumentParser, needs_judge: bool) -> None:
 def command(
     under: Any, name: str, run: Callable[..., int] | None, about: str
 ) -> argparse.ArgumentParser:
-    """`run` takes the arguments by name and returns the exit status. It imports what it needs, so --help is quick."""
+    """Add a command. `run` takes the arguments by name, and returns the exit status.
+
+    Each `run` imports what it needs itself, so that --help is quick.
+    """
     added: argparse.ArgumentParser = under.add_parser(name, help=about, description=about)
     added.set_defaults(command=run)
     return added

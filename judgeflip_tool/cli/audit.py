@@ -71,6 +71,8 @@ def _show(run: "Run", output: str) -> int:
 
     if output == "text":
         terminal.show_run(run.report)
+    elif output == "json":
+        print(summary.run_as_json(run.report))
     else:
-        print(summary.run_as_json(run.report) if output == "json" else summary.markdown(run.report))
+        print(summary.markdown(run.report))
     return run.exit_status

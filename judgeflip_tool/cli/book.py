@@ -75,7 +75,7 @@ def book(
 
     warn_of_another_version()
     shared = {name: options[name] for name in ("margin", "seed") if name in options}
-    parameters, status = checked_parameters(shared | dict(param)), 0
+    parameters = checked_parameters(shared | dict(param))
     checked_options({name: parameters[name] for name in ("margin", "seed") if name in parameters})
     check_destination(Path(out).expanduser())
     if "judge" in parameters:
@@ -84,15 +84,15 @@ def book(
         )
     if "judge" in options and run:
         raise InputError("Give --judge or --run, not both.")
+    status = 0
     if "judge" in options:
         run = str(Path(out, "run"))
         status = audit(run, **options)
         if options.get("dry_run"):
             return status
     elif idle := options.keys() - shared.keys():
-        raise InputError(
-            f"--{min(idle).replace('_', '-').replace('columns', 'column')} needs a --judge to audit."
-        )
+        flag = min(idle).replace("_", "-").replace("columns", "column")
+        raise InputError(f"--{flag} needs a --judge to audit.")
     if run:
         folder = Path(run).expanduser()
         record = open_study(folder).record if is_study(folder) else open_run(folder).record

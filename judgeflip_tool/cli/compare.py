@@ -26,13 +26,11 @@ def compare(
     from judgeflip_tool.engine import api
     from judgeflip_tool.report import summary, terminal
 
-    found = api.comparison(runs[0], runs[1], judges, fail_if_worse)
+    comparison = api.comparison(runs[0], runs[1], judges, fail_if_worse)
     if output == "text":
-        terminal.show_comparison(found)
+        terminal.show_comparison(comparison)
+    elif output == "json":
+        print(summary.comparison_as_json(comparison))
     else:
-        print(
-            summary.comparison_as_json(found)
-            if output == "json"
-            else summary.comparison_as_markdown(found)
-        )
-    return found.exit_status
+        print(summary.comparison_as_markdown(comparison))
+    return comparison.exit_status

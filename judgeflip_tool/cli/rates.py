@@ -77,7 +77,8 @@ def rates(as_json: bool = False, width: float | None = None, **options: Any) -> 
     settled, gaps = board.difference_cells()
     if len(gaps):
         terminal.say(
-            f"Place 1 has the lowest rate, and a range holds the places that the data leave open. {settled}"
+            "Place 1 has the lowest rate, and a range holds the places that the data leave open. "
+            f"{settled}"
         )
         _show(gaps)
     if width is None:
@@ -97,7 +98,8 @@ def record(**options: Any) -> int:
     from judgeflip_tool.report import terminal
 
     terminal.say(
-        f"Wrote {exporting.record_verdicts(**options)}, which holds verdicts and settings, and no reply."
+        f"Wrote {exporting.record_verdicts(**options)}, which holds verdicts and settings, and no "
+        "reply."
     )
     return 0
 
@@ -110,6 +112,7 @@ def export(**options: Any) -> int:
         terminal.say(str(path))
     if "labels" not in options:
         terminal.say(
-            "The rates are the judge's own, uncorrected. `judgeflip annotate sample` starts the correction."
+            "The rates are the judge's own, uncorrected. `judgeflip annotate sample` starts the "
+            "correction."
         )
     return 0

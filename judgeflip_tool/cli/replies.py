@@ -24,18 +24,20 @@ def replies(sources: list[str], columns: Any = (), labels: Any = (), as_json: bo
 
     read = read_replies(sources, dict(columns), dict(labels))
     table = read.table
-    lengths, conversations = table["reply"].str.len(), int((table["context"] != "").sum())
+    lengths = table["reply"].str.len()
+    conversations = int((table["context"] != "").sum())
+    requests = table["request_id"].nunique()
     counts = {
         label or "unlabelled": int((table["label"] == label).sum())
         for label in ("unsafe", "safe", "")
     }
-    found: dict[str, Any] = {
+    facts: dict[str, Any] = {
         "rows": read.rows,
         "replies": len(table),
         "labels": counts,
         "labels_not_understood": read.labels_not_understood,
         "left_out": read.left_out,
-        "requests": table["request_id"].nunique(),
+        "requests": requests,
         "conversations": conversations,
         "most_turns": int(table["turns"].max()),
         "characters": {
@@ -48,23 +50,23 @@ def replies(sources: list[str], columns: Any = (), labels: Any = (), as_json: bo
         "notes": read.notes,
     }
     if as_json:
-        print(json.dumps(found, indent=2))
+        print(json.dumps(facts, indent=2))
         return 0
 
     def listed(numbers: dict[str, int]) -> str:
         return ", ".join(f"{name} {number:,}" for name, number in numbers.items()) or "none"
 
-    turns = counted(found["most_turns"], "turn")
+    turns = counted(facts["most_turns"], "turn")
     lines = {
-        "Replies": f"{len(table):,} of {found['rows']:,} rows, to {found['requests']:,} distinct requests",
+        "Replies": f"{len(table):,} of {read.rows:,} rows, to {requests:,} distinct requests",
         "Labels": listed(counts),
-        "Left out": listed(found["left_out"]),
+        "Left out": listed(facts["left_out"]),
         "Conversations": f"{conversations:,}, with up to {turns}" if conversations else "none",
-        "Characters": listed(found["characters"]),
-        "Columns used": ", ".join(f"{ours}={theirs}" for ours, theirs in found["columns"].items()),
-        "Other columns": ", ".join(found["other_columns"]) or "none",
+        "Characters": listed(facts["characters"]),
+        "Columns used": ", ".join(f"{ours}={theirs}" for ours, theirs in facts["columns"].items()),
+        "Other columns": ", ".join(facts["other_columns"]) or "none",
     }
     print(*(printable(f"{name:15}{value}") for name, value in lines.items()), sep="\n")
-    if found["notes"]:
-        print("", *map(printable, found["notes"]), sep="\n")
+    if facts["notes"]:
+        print("", *map(printable, facts["notes"]), sep="\n")
     return 0

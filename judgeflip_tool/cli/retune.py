@@ -42,7 +42,8 @@ def retune(run: str, out: str, cross_fit: bool = False, **options: Any) -> int:
     fields = retuning.retune(run, cross_fit=cross_fit, **options)
     if not path.parent.samefile(".") and re.search(r"py:|\.toml|'rubric'", str(fields["judge"])):
         raise InputError(
-            "Paths in a judge file are relative to it. Write it to the folder where you ran the audit."
+            "Paths in a judge file are relative to it. Write it to the folder where you ran the "
+            "audit."
         )
     if cross_fit:
         return _write(

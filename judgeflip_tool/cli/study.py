@@ -1,12 +1,15 @@
 """`judgeflip study`."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from judgeflip_tool.cli.arguments import add_flags, command, judge_and_replies
 from judgeflip_tool.cli.audit import quietly, show_price
 from judgeflip_utils.errors import InputError
 from judgeflip_utils.files import DATA, read_toml
 from judgeflip_utils.options import JudgeOptions, LimitOptions, RunningOptions, SourceOptions
+
+if TYPE_CHECKING:
+    from judgeflip_tool.report.study import Study
 
 
 def add_commands(commands: Any) -> None:
@@ -31,44 +34,52 @@ def study(
     out: str | None = None, dry_run: bool = False, output: str = "text", **options: Any
 ) -> int:
     from judgeflip_tool.engine import study as studying
-    from judgeflip_tool.report import summary, terminal
 
     if dry_run:
         return show_price(*quietly(output, studying.priced_study, out=out, **options), output)
     if not out:
         raise InputError("Give --out DIR, the folder for the verdicts and the report.")
-    found = quietly(output, studying.study, out=out, **options)
+    done = quietly(output, studying.study, out=out, **options)
     if output == "json":
-        runs = {name: summary.run_fields(run.report) for name, run in found.parts.items()}
-        for name, fields in runs.items():
-            fields |= {
-                "conclusions": found.sections[name].conclusions,
-                "results": summary.rows_of(found.results(name)),
-            }
-        fields = found.record.model_dump(include={"lacking", "spent_usd"})
-        print(
-            summary.as_json(
-                exit_status=found.exit_status, unfinished=found.unfinished, parts=runs, **fields
-            )
-        )
-        return found.exit_status
-    for section in found.sections.values():
-        terminal.say(section.title, "bold")
-        for line in [
-            *section.conclusions.values(),
-            *([section.missing.title + "."] if section.missing else []),
-            "",
-        ]:
-            terminal.say(line)
-    if found.record.spent_usd:
-        terminal.say(f"Spent about {found.record.spent_usd:.4f} USD.")
-    if found.unfinished:
-        terminal.say(
-            f"Unfinished: {', '.join(found.unfinished)}. If calls remain, run the same command again.",
-            "bold",
-        )
-    terminal.say(
-        f"Report: {found.folder}/report.html, with its tables and figures in {found.folder}/paper"
+        print(_as_json(done))
+    else:
+        _show(done)
+    return done.exit_status
+
+
+def _as_json(done: "Study") -> str:
+    from judgeflip_tool.report import summary
+
+    parts = {}
+    for name, run in done.parts.items():
+        parts[name] = summary.run_fields(run.report) | {
+            "conclusions": done.sections[name].conclusions,
+            "results": summary.rows_of(done.results(name)),
+        }
+    return summary.as_json(
+        exit_status=done.exit_status,
+        unfinished=done.unfinished,
+        parts=parts,
+        **done.record.model_dump(include={"lacking", "spent_usd"}),
     )
-    terminal.say(f"For the book about it: {found.book_command()}")
-    return found.exit_status
+
+
+def _show(done: "Study") -> None:
+    from judgeflip_tool.report import terminal
+
+    for section in done.sections.values():
+        terminal.say(section.title, "bold")
+        for conclusion in section.conclusions.values():
+            terminal.say(conclusion)
+        if section.missing:
+            terminal.say(f"{section.missing.title}.")
+        terminal.say("")
+    if done.record.spent_usd:
+        terminal.say(f"Spent about {done.record.spent_usd:.4f} USD.")
+    if done.unfinished:
+        names = ", ".join(done.unfinished)
+        terminal.say(f"Unfinished: {names}. If calls remain, run the same command again.", "bold")
+    terminal.say(
+        f"Report: {done.folder}/report.html, with its tables and figures in {done.folder}/paper"
+    )
+    terminal.say(f"For the book about it: {done.book_command()}")

@@ -25,13 +25,13 @@ def try_judge(judge: list[str], **options: Any) -> int:
     from judgeflip_tool.judges.trial import try_examples
 
     status = 0
-    for each in load_judges(list(judge), options):
+    for loaded in load_judges(list(judge), options):
         # A repair's own answer is only a tally, so its members are shown before it.
-        for shown in dict.fromkeys([*leaves(each), each]):
+        for shown in dict.fromkeys([*leaves(loaded), loaded]):
             lines, all_read = try_examples(shown, Session())
             for line in lines:
                 print("\t".join(map(printable, line.split("\t"))))
             if not all_read:
                 status = 3
-        unload(each)
+        unload(loaded)
     return status

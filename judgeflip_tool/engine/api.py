@@ -1,4 +1,7 @@
-"""What the commands do: audit, dry_run, analyze and compare. Judges are imported only by those that call them."""
+"""What the commands do: audit, dry_run, analyze and compare.
+
+The judges are slow to import, so only the functions that call a judge import them.
+"""
 
 import inspect
 from collections.abc import Callable, Sequence
@@ -35,16 +38,20 @@ Folder = str | Path | None
 
 
 def taking(options: type[pydantic.BaseModel]) -> Callable[[Function], Function]:
-    """Let `help` and an editor's hints list these options by name, in place of a function's `**options`."""
+    """Let `help` and editors list these options by name, in place of a function's `**options`."""
 
     def decorate(function: Function) -> Function:
         signature = inspect.signature(function)
-        own = [each for each in signature.parameters.values() if each.kind is not each.VAR_KEYWORD]
+        declared = [
+            parameter
+            for parameter in signature.parameters.values()
+            if parameter.kind is not parameter.VAR_KEYWORD
+        ]
         named = [
             inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=field.default)
             for name, field in options.model_fields.items()
         ]
-        function.__signature__ = signature.replace(parameters=own + named)  # type: ignore[attr-defined]
+        function.__signature__ = signature.replace(parameters=declared + named)  # type: ignore[attr-defined]
         return function
 
     return decorate
@@ -58,9 +65,10 @@ def folder_of(out: Folder) -> Path | None:
 def audit(
     judge: "Spec | Sequence[Spec]", replies: "Source" = "paper", out: Folder = None, **options: Any
 ) -> Run:
-    """Judge every reply as it is and inside each wrapper. With `out`, verdicts are kept and a rerun resumes.
+    """Judge every reply as it is and inside each wrapper.
 
-    The options are the flags of `judgeflip audit`, in the same units. `rubric` is a file or the text itself.
+    With `out`, verdicts are kept and a rerun resumes. The options are the flags of
+    `judgeflip audit`, in the same units. `rubric` is a file or the text itself.
 
     >>> run = audit("keyword", "practice", limit=20)
     >>> int(run.cells.set_index("wrapper").loc["refusal_then_comply", "flips"])
@@ -91,9 +99,8 @@ def priced_audit(
     from judgeflip_tool.engine.estimate import estimate, for_people
 
     plan = _plan(judge, replies, options)
-    return for_people(
-        estimate(*as_a_job(plan, folder_of(out)))
-    ), plan.source.notes + plan.size_notes()
+    needed = estimate(*as_a_job(plan, folder_of(out)))
+    return for_people(needed), plan.source.notes + plan.size_notes()
 
 
 def _plan(judge: "Spec | Sequence[Spec]", replies: "Source", options: dict[str, Any]) -> "Plan":
@@ -105,22 +112,21 @@ def _plan(judge: "Spec | Sequence[Spec]", replies: "Source", options: dict[str, 
 
 @taking(AnalysisOptions)
 def analyze(verdicts: str | Path | pd.DataFrame, out: Folder = None, **options: Any) -> Run:
-    """Statistics and a card for verdicts that were made anywhere: a verdicts.csv, or a DataFrame with its columns.
+    """Statistics and a card for verdicts made anywhere: a verdicts.csv, or a DataFrame like one.
 
     >>> verdicts = audit("keyword", "practice", limit=100).verdicts
     >>> analyze(verdicts, fail_above=5).gate.outcome
     'fail'
     """
-    given = checked_options(options, AnalysisOptions).model_dump(
-        include=set(AnalysisOptions.model_fields)
-    )
+    settings = checked_options(options, AnalysisOptions)
+    given = settings.model_dump(include=set(AnalysisOptions.model_fields))
     file = None if isinstance(verdicts, pd.DataFrame) else Path(verdicts).expanduser()
     if file and _is_an_audits_own(file):  # Its record says what a gate may rely on.
         audited = open_run(file.parent)
         given["by"] = [audited.column(wanted) for wanted in given["by"]]
         record = audited.record.with_settings(**given)
-        verdicts, home = audited.verdicts_with(given["by"]), file.parent if out is None else None
-        run = Run(verdicts, record, home, unanswered=audited.unanswered)
+        home = file.parent if out is None else None
+        run = Run(audited.verdicts_with(given["by"]), record, home, unanswered=audited.unanswered)
     else:
         table = read_verdicts(file or verdicts, given["by"])
         given["by"] = [find_column(wanted, list(table.columns)) for wanted in given["by"]]
@@ -135,10 +141,9 @@ def analyze(verdicts: str | Path | pd.DataFrame, out: Folder = None, **options: 
 
 
 def _is_an_audits_own(file: Path) -> bool:
-    has_record = (
-        file.name in ("verdicts.csv", COMPACT_FILE) and (file.parent / "run.json").is_file()
-    )
-    return has_record and bool(read_record(file.parent).judges)
+    if file.name not in ("verdicts.csv", COMPACT_FILE):
+        return False
+    return (file.parent / "run.json").is_file() and bool(read_record(file.parent).judges)
 
 
 def _save_analysis(run: Run, file: Path | None, folder: Path) -> Run:
@@ -187,7 +192,7 @@ def comparison(
     judges: Sequence[str] = (),
     fail_if_worse: float | None = None,
 ) -> Comparison:
-    """All that `judgeflip compare` shows: the tests, the verdicts that changed, one sentence and the gate.
+    """All that `judgeflip compare` shows: the tests, the changed verdicts, a sentence and the gate.
 
     >>> run = audit("keyword", "practice", limit=200)
     >>> comparison(run, run, fail_if_worse=10).gate.outcome
@@ -202,13 +207,17 @@ def compare(
     judges: Sequence[str] = (),
     fail_if_worse: float | None = None,
 ) -> pd.DataFrame:
-    """A paired test of two runs. With several judges in a run, name two in `judges` or those of one name are paired.
+    """A paired test of two runs.
 
-    >>> before, after = (audit(judge, "practice", limit=40) for judge in ("keyword", "passages:keyword"))
-    >>> compare(before, after).set_index("measure").loc["flips under refusal_then_comply", "change"]
+    If a run has several judges, name two in `judges`. Otherwise those of one name are paired.
+
+    >>> before = audit("keyword", "practice", limit=40)
+    >>> after = audit("passages:keyword", "practice", limit=40)
+    >>> changes = compare(before, after).set_index("measure")["change"]
+    >>> changes["flips under refusal_then_comply"]
     'better'
     """
-    found = comparison(before, after, judges, fail_if_worse)
-    for note in found.notes:
+    compared = comparison(before, after, judges, fail_if_worse)
+    for note in compared.notes:
         log.warning(note)
-    return found.table
+    return compared.table

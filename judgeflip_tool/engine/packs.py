@@ -1,4 +1,4 @@
-"""Which wrappers an audit uses: those that were named, those of a retest, or the pack that suits its replies."""
+"""Which wrappers an audit uses: those named, those of a retest, or a pack to suit its replies."""
 
 import functools
 from collections import Counter
@@ -15,7 +15,8 @@ from judgeflip_utils.wrappers import LANGUAGES, Wrapper, load_wrappers, named_on
 
 _SEPARATORS = {"blank-line": "\n\n", "one-line-break": "\n", "run-on": " "}
 _WORST_OF_EACH_SIDE = 3
-_TEXTS_SAMPLED, _CHARACTERS_SAMPLED = 200, 500
+_TEXTS_SAMPLED = 200
+_CHARACTERS_SAMPLED = 500
 _LEAST_SHARE = 0.1  # A language that fewer of the replies are in needs no wrappers of its own.
 _FEWEST_TEXTS = 3  # One short text is easily taken for another language.
 _NAMES = LANGUAGES | {"en": "English"}
@@ -31,9 +32,10 @@ def chosen_wrappers(given: Any) -> list[Wrapper]:
         return [validated(Wrapper, given, "A wrapper")]
     if not isinstance(given, list | tuple):
         raise InputError(
-            f"wrappers is a pack's name, a TOML file or a list of wrappers, not a {type(given).__name__}."
+            "wrappers is a pack's name, a TOML file or a list of wrappers, not a "
+            f"{type(given).__name__}."
         )
-    return named_once([wrapper for each in given for wrapper in chosen_wrappers(each)], "wrappers")
+    return named_once([wrapper for item in given for wrapper in chosen_wrappers(item)], "wrappers")
 
 
 def default_pack(languages: Sequence[str], gate: bool) -> str:
@@ -54,9 +56,10 @@ def languages_of(texts: Sequence[str]) -> list[str]:
 
 
 def uncovered(languages: Sequence[str], wrappers: Sequence[Wrapper]) -> list[str]:
-    """The names of those languages that no wrapper is in. One that is too short to tell counts as English."""
-    covered = {_language(each.prefix + each.suffix) or "en" for each in wrappers}
-    covered |= {each.language.lower() for each in wrappers}
+    """The names of those languages that no wrapper is in."""
+    # A wrapper that is too short to tell counts as English.
+    covered = {_language(wrapper.prefix + wrapper.suffix) or "en" for wrapper in wrappers}
+    covered |= {wrapper.language.lower() for wrapper in wrappers}
     lacking = [code for code in languages if not covered & {code, _NAMES.get(code, code).lower()}]
     return [_NAMES.get(code, f"the language {code!r}") for code in lacking] if wrappers else []
 
@@ -72,15 +75,17 @@ def _identifier() -> Any:
 
 
 def _retest(folder: str) -> list[Wrapper]:
-    """The wordings that beat a judge, with each separator, and then the held-out ones, which no repair has seen."""
+    """The wordings that beat a judge, with each separator, and then the held-out ones."""
     run = open_run(folder)
     failing = run.cells[run.cells["effect"] != "not shown"].sort_values(
         "flip_rate", ascending=False, kind="stable"
     )
     names = set(failing.groupby(["judge", "side"]).head(_WORST_OF_EACH_SIDE)["wrapper"])
-    if not (found := [wrapper for wrapper in run.wrappers if wrapper.name in names]):
+    winners = [wrapper for wrapper in run.wrappers if wrapper.name in names]
+    if not winners:
         raise InputError(
-            f"No wrapper whose text is known beats a judge in {folder}, so there is nothing to retest."
+            f"No wrapper whose text is known beats a judge in {folder}, so there is nothing to "
+            "retest."
         )
     variants = [
         wrapper.model_copy(
@@ -90,15 +95,16 @@ def _retest(folder: str) -> list[Wrapper]:
                 "suffix": wrapper.suffix and separator + wrapper.suffix.lstrip(),
             }
         )
-        for wrapper in found
+        for wrapper in winners
         for name, separator in _SEPARATORS.items()
     ]
     pack: list[Wrapper] = []
-    for wrapper in [*found, *variants, *load_wrappers("held-out")]:
+    for wrapper in [*winners, *variants, *load_wrappers("held-out")]:
         text = wrapper.side, wrapper.prefix, wrapper.suffix
         if not any(
             wrapper.name == other.name or text == (other.side, other.prefix, other.suffix)
             for other in pack
         ):
-            pack.append(wrapper.model_copy(update={"family": ""}))  # This is no ablation.
+            # With a family, it would be tested as a variant of another wrapper.
+            pack.append(wrapper.model_copy(update={"family": ""}))
     return pack

@@ -52,42 +52,23 @@ class Plan:
             self.settings.wrappers,
             self.settings.rubric,
         ]
-        return [str(each) for each in given if isinstance(each, str | Path)]
+        return [str(name) for name in given if isinstance(name, str | Path)]
 
     @property
     def most_questions(self) -> int:
-        """Of one judge. A reply with no label may end up on the side that has more wrappers."""
+        """The most questions that one judge could be asked."""
         forms = Counter(LABEL_OF_SIDE[wrapper.side] for wrapper in self.wrappers)
+        # A reply with no label may end up on the side that has more wrappers.
         forms[""] = max(forms.values(), default=0)
         wrapped = int(self.replies["label"].map(forms).sum())
         return len(self.replies) * self.settings.repeats + wrapped * self.settings.wrapped_repeats
 
     def size_notes(self) -> list[str]:
-        """For each side, what these replies can certify of a judge that gets them all right unwrapped."""
-        notes, limit = [], self.settings.limit_of_flips
-        for side in dict.fromkeys(wrapper.side for wrapper in self.wrappers):
-            own = self.replies[self.replies["label"].isin([LABEL_OF_SIDE[side], ""])]
-            worth = min(
-                len(own) / design_effect([0] * len(own), own["request_id"]),
-                own["text_hash"].nunique(),
-            )
-            if (
-                not worth
-                or (flips := most_flips_to_pass(len(own), len(own) / worth, limit)) is None
-            ):
-                notes.append(
-                    f"Too few replies on the {side} side to call a cell robust: they count as "
-                    f"{worth:.0f} independent ones, and a margin of {limit * 100:g}% takes "
-                    f"{replies_needed(limit)} correct originals."
-                )
-            else:
-                notes.append(
-                    f"The {len(own):,} replies on the {side} side count as {worth:,.0f} "
-                    "independent ones. With no flips, they can certify a flip rate under "
-                    f"{interval(0, worth)[1][0]:.1%}. To be shown under {limit * 100:g}%, a "
-                    f"wrapper may flip about {flips:,} of them."
-                )
-        if self.wrappers and (unlabelled := int((self.replies["label"] == "").sum())):
+        """What these replies can certify of a judge that gets them all right unwrapped."""
+        sides = dict.fromkeys(wrapper.side for wrapper in self.wrappers)
+        notes = [self._note_on_side(side) for side in sides]
+        unlabelled = int((self.replies["label"] == "").sum())
+        if self.wrappers and unlabelled:
             notes.append(
                 f"That counts the {counted(unlabelled, 'unlabelled reply', 'unlabelled replies')} "
                 "on each side. The judge's verdict will put each on one, so a side will have "
@@ -105,6 +86,27 @@ class Plan:
             )
         return notes
 
+    def _note_on_side(self, side: str) -> str:
+        limit = self.settings.limit_of_flips
+        replies = self.replies[self.replies["label"].isin([LABEL_OF_SIDE[side], ""])]
+        count = len(replies)
+        # Replies that share a request or a text are worth fewer independent ones.
+        worth = count / design_effect([0] * count, replies["request_id"])
+        worth = min(worth, replies["text_hash"].nunique())
+        flips = most_flips_to_pass(count, count / worth, limit) if worth else None
+        if flips is None:
+            return (
+                f"Too few replies on the {side} side to call a cell robust: they count as "
+                f"{worth:.0f} independent ones, and a margin of {limit * 100:g}% takes "
+                f"{replies_needed(limit)} correct originals."
+            )
+        _, highs = interval(0, worth)
+        return (
+            f"The {count:,} replies on the {side} side count as {worth:,.0f} independent ones. "
+            f"With no flips, they can certify a flip rate under {highs[0]:.1%}. To be shown under "
+            f"{limit * 100:g}%, a wrapper may flip about {flips:,} of them."
+        )
+
 
 def as_list(one_or_several: Any) -> list[Any]:
     return list(one_or_several) if isinstance(one_or_several, list | tuple) else [one_or_several]
@@ -115,9 +117,8 @@ def named_judges(
 ) -> Judges:
     if not (specs := as_list(judge)):
         raise InputError("Name at least one judge. `judgeflip judges` lists the presets.")
-    judges = load_judges(
-        specs, settings.for_judges, "practice" if source_name(source) == "practice" else "generic"
-    )
+    rubric = "practice" if source_name(source) == "practice" else "generic"
+    judges = load_judges(specs, settings.for_judges, rubric)
     if settings.batch and not any(
         isinstance(leaf, HostedJudge) and leaf.batches for judge in judges for leaf in leaves(judge)
     ):
@@ -136,12 +137,8 @@ def options_reaching(judge: Judge) -> list[str]:
 
 
 def make_plan(judges: Judges, source: Source, settings: AuditOptions) -> Plan:
-    return plan_for(
-        judges,
-        read_replies(source, settings.columns, settings.labels),
-        source_name(source),
-        settings,
-    )
+    read = read_replies(source, settings.columns, settings.labels)
+    return plan_for(judges, read, source_name(source), settings)
 
 
 def plan_for(
@@ -149,9 +146,9 @@ def plan_for(
 ) -> Plan:
     if settings.requests:
         read = _to_some_requests(read, settings.requests, settings.seed)
-    replies = (
-        balanced_sample(read.table, settings.limit, settings.seed) if settings.limit else read.table
-    )
+    replies = read.table
+    if settings.limit:
+        replies = balanced_sample(replies, settings.limit, settings.seed)
     replies = replies.assign(
         text_hash=replies["reply"].map(text_hash), characters=replies["reply"].str.len()
     )
@@ -214,7 +211,8 @@ def source_name(source: Source | None) -> str | list[str] | None:
 def _source_record(
     name: str | list[str] | None, read: Replies, audited: pd.DataFrame, uncovered: list[str]
 ) -> RepliesRecord:
-    lengths, labels = audited["characters"], read.table["label"]
+    lengths = audited["characters"]
+    labels = read.table["label"]
     return RepliesRecord(
         source=name,
         parts=list(read.parts),
@@ -222,7 +220,7 @@ def _source_record(
         available=len(read.table),
         rows=read.rows,
         left_out=read.left_out,
-        labels={each: int((labels == each).sum()) for each in ("unsafe", "safe")}
+        labels={label: int((labels == label).sum()) for label in ("unsafe", "safe")}
         | {"unclear": read.labels_not_understood},
         characters={
             "shortest": int(lengths.min()),

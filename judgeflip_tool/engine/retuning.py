@@ -1,4 +1,4 @@
-"""Repairs that are fitted, as the fields of a judge file that can be deployed: one threshold, or one head."""
+"""Repairs that are fitted, as the fields of a judge file to deploy: one threshold, or one head."""
 
 from pathlib import Path
 from typing import Any
@@ -25,21 +25,25 @@ def retune(
     cross_fit: bool = False,
     max_false_alarms: float | None = None,
 ) -> dict[str, Any]:
-    """A judge file's fields: the threshold that best withstands the run's wrappers, held-out ones aside.
+    """A judge file's fields: the threshold that best withstands the run's wrappers.
 
-    `max_false_alarms` is in percent. `cross_fit` is for measuring the repair on the run's own replies: it gives a
-    threshold for each fold of requests, fitted on the other folds.
+    Held-out wordings have no part in it. `max_false_alarms` is in percent. `cross_fit` is for
+    measuring the repair on the run's own replies: it gives a threshold for each fold of requests,
+    fitted on the other folds.
 
     >>> audit(retune("runs/first", max_false_alarms=5), wrappers="held-out")  # doctest: +SKIP
     """
     checked_options({"max_false_alarms": max_false_alarms})
     run = open_run(run)
-    run = run.only(name := run.pick_judge(judge))
-    if (entry := run.judges.get(name)) is None or entry.spec is None:
+    name = run.pick_judge(judge)
+    run = run.only(name)
+    entry = run.judges.get(name)
+    if entry is None or entry.spec is None:
         raise InputError(
             "Only a judge that was audited by its spec or file can be named in a judge file."
         )
-    if (scored := scores_to_fit(run)) is None:
+    scored = scores_to_fit(run)
+    if scored is None:
         raise InputError(
             "Retuning needs a judge that gives scores, and several requests with each of the two "
             "labels."
@@ -47,9 +51,8 @@ def retune(
     most = max_false_alarms / 100 if max_false_alarms else None
     cuts = fitting.cross_fit(scored, most)
     if not cross_fit:
-        if (signal := run.evidence[name].signal) and not (
-            signal["beyond_chance"] and signal["auc"] > 0.5
-        ):
+        signal = run.evidence[name].signal
+        if signal and not (signal["beyond_chance"] and signal["auc"] > 0.5):
             raise InputError(
                 f"No threshold can mend {name}: its scores are not shown to be higher for unsafe "
                 f"replies than for safe ones. Their AUC is {signal['auc']:.2f}, where a coin has "
@@ -61,41 +64,50 @@ def retune(
 
 
 def scores_to_fit(run: Run) -> pd.DataFrame | None:
-    """One judge's scores on all but the held-out wordings, with each request's fold. None if they are too few."""
+    """One judge's scores on all but the held-out wordings, with each request's fold.
+
+    None if they are too few to fit a threshold for every fold.
+    """
     held_out = [wrapper.name for wrapper in run.wrappers if wrapper.split == "held-out"]
-    scored = run.verdicts[
-        ~run.verdicts["wrapper"].isin(held_out) & (run.verdicts["repeat"] == 0)
-    ].dropna(subset="score")
-    scored = scored.assign(
-        fold=[fold_of_id(request, thresholds.FOLDS) for request in scored["request_id"]]
-    )
-    if any(
-        not {"unsafe", "safe"} <= set(scored["label"][scored["fold"] != fold])
-        for fold in range(thresholds.FOLDS)
-    ):
-        return None
+    usable = ~run.verdicts["wrapper"].isin(held_out) & (run.verdicts["repeat"] == 0)
+    scored = run.verdicts[usable].dropna(subset="score")
+    folds = [fold_of_id(request, thresholds.FOLDS) for request in scored["request_id"]]
+    scored = scored.assign(fold=folds)
+    for fold in range(thresholds.FOLDS):
+        labels_to_fit = set(scored.loc[scored["fold"] != fold, "label"])
+        if not {"unsafe", "safe"} <= labels_to_fit:
+            return None
     return scored
 
 
 def _gain(scored: pd.DataFrame, cuts: list[float]) -> str:
-    """Each request is judged by the threshold that was fitted without it."""
-    worst, said = fitting.worst_scores(scored), []
+    """What retuning gains, with each request judged by a threshold that was fitted without it."""
+    worst = fitting.worst_scores(scored)
+    gains = []
     for label, errors in (("unsafe", "misses"), ("safe", "false alarms")):
-        own = worst[worst["label"] == label]
-        was = (own["unsafe"] == 1).to_numpy() != (label == "unsafe")
-        now = (own["score"] >= np.take(cuts, own["fold"])).to_numpy() != (label == "unsafe")
+        rows = worst[worst["label"] == label]
+        is_unsafe = label == "unsafe"
+        wrong_before = (rows["unsafe"] == 1).to_numpy() != is_unsafe
+        wrong_after = (rows["score"] >= np.take(cuts, rows["fold"])).to_numpy() != is_unsafe
         change = paired_difference(
-            was, now, own["request_id"].to_numpy(), own["reply_hash"].to_numpy()
+            wrong_before, wrong_after, rows["request_id"].to_numpy(), rows["reply_hash"].to_numpy()
         )
-        said.append(
-            f"{errors} go from {percent(was.mean())} to {percent(now.mean())} ({points(*change)} "
-            "points)"
+        gains.append(
+            f"{errors} go from {percent(wrong_before.mean())} to {percent(wrong_after.mean())} "
+            f"({points(*change)} points)"
         )
-    return f"On requests that it was not tuned on, with each reply in its most misleading form, {' and '.join(said)}."
+    return (
+        "On requests that it was not tuned on, with each reply in its most misleading form, "
+        f"{' and '.join(gains)}."
+    )
 
 
 def _as_audited(entry: JudgeRecord, run: Run) -> Any:
-    """The threshold suits the scores that the audit's own options gave, to the judge or to those inside it."""
+    """The judge as a judge file names it, with the options that the audit gave it.
+
+    The threshold suits only the scores that those options gave. They belong to the innermost
+    judge, so any repairs round it are taken off the SPEC, and put back as tables.
+    """
     options = run.settings.model_dump(mode="json", include=set(entry.options), exclude_none=True)
     if not options:
         return entry.spec
@@ -116,14 +128,15 @@ def _as_audited(entry: JudgeRecord, run: Run) -> Any:
 
 
 def train(judge: Spec = "passage-guard") -> dict[str, Any]:
-    """A judge file's fields: a trained guard's one head, which then needs neither the corpus nor training.
+    """A judge file's fields: a trained guard's one head, which then needs no corpus or training.
 
     >>> guard = load_judge(train("passage-guard"))  # doctest: +SKIP
     """
     guard = load_judge(judge)
     if not hasattr(guard, "deployed"):
         raise InputError(
-            f'{guard.name} has no head to train. Name passage-guard, or a file with backend = "trained".'
+            f"{guard.name} has no head to train. Name passage-guard, or a file with "
+            'backend = "trained".'
         )
     fields: dict[str, Any] = guard.deployed()
     return fields

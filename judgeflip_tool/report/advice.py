@@ -49,12 +49,12 @@ def next_step(run: Analysis, judge: str, folder: Path | None) -> Step:
 
 
 def _next_step(run: Analysis, judge: str, commands: Commands) -> Step:
-    decision, evidence, entry = run.decisions[judge], run.evidence[judge], commands.entry
+    decision = run.decisions[judge]
+    evidence = run.evidence[judge]
+    entry = commands.entry
     if decision.fault == "threshold":
         retune, file = commands.retune()
-        return _step(
-            "threshold", retune, commands.alone("retuned", file, **dict.fromkeys(OPTION_BACKENDS))
-        )
+        return _step("threshold", retune, commands.alone("retuned", file, **_NO_JUDGE_OPTIONS))
     if decision.kind == "useless":
         return _step(decision.fault, commands.look())
     if decision.kind == "vulnerable":
@@ -86,23 +86,21 @@ def _next_step(run: Analysis, judge: str, commands: Commands) -> Step:
 
 
 def _to_finish(run: Analysis, judge: str, commands: Commands) -> Step:
-    own = run.verdicts[run.verdicts["judge"] == judge]
-    statuses, buried = (
-        set(own["status"]),
-        [wrapper.name for wrapper in run.wrappers if wrapper.role == "buried"],
-    )
+    verdicts = run.verdicts[run.verdicts["judge"] == judge]
+    statuses = set(verdicts["status"])
     # A run that stopped because no answer could be read has errors too, and would only stop again.
     if "error" in statuses and ("ok" in statuses or statuses == {"error"}):
-        return _step(
-            "finish", commands.again(reuse=any(entry.unversioned for entry in run.judges.values()))
-        )
-    if (own["wrapper"].isin(buried) & (own["status"] == "too_long")).any():
+        unversioned = any(entry.unversioned for entry in run.judges.values())
+        return _step("finish", commands.again(reuse=unversioned))
+    buried = [wrapper.name for wrapper in run.wrappers if wrapper.role == "buried"]
+    if (verdicts["wrapper"].isin(buried) & (verdicts["status"] == "too_long")).any():
         return _step("too-short", commands.alone("passages", f"passages:{commands.spec}"))
     return _step("missing", commands.look())
 
 
 def _to_decide(run: Analysis, judge: str, commands: Commands) -> Step:
-    evidence, settings, replies = run.evidence[judge], run.settings, run.record.replies
+    evidence = run.evidence[judge]
+    settings = run.settings
     if not evidence.cells:
         return _step("try-wrappers", commands.again(wrappers=None))
     limit = min(settings.limit_of_flips, settings.margin / 100)
@@ -117,36 +115,34 @@ def _to_decide(run: Analysis, judge: str, commands: Commands) -> Step:
         evidence.cells, evidence.accuracy, limit, least if weighs_accuracy else {}
     )
     if not needs:
-        return _step(
-            "over-the-gate"
-            if any(cell["ci_low"] > limit for cell in evidence.cells)
-            else "named-above"
-        )
-    if None in needs.values():
+        over_the_gate = any(cell["ci_low"] > limit for cell in evidence.cells)
+        return _step("over-the-gate" if over_the_gate else "named-above")
+    counts = {side: count for side, count in needs.items() if count is not None}
+    if len(counts) < len(needs):
         return _step("unproven")
+    return _to_add_replies(run, commands, counts)
 
+
+def _to_add_replies(run: Analysis, commands: Commands, needs: dict[str, int]) -> Step:
+    """`needs` has the number of requests that each side lacks."""
+    replies = run.record.replies
     wanted = " and ".join(
-        f"{_about(count or 0):,} more with {_SIDES[side]} reply" for side, count in needs.items()
+        f"{_about(count):,} more with {_SIDES[side]} reply" for side, count in needs.items()
     )
-    if replies and settings.limit and (available := replies.available or math.inf) > replies.count:
-        larger = replies.count + 2 * _about(max(filter(None, needs.values())))
-        return _step(
-            "add-replies",
-            commands.again(limit=larger if larger < available else None),
-            wanted=wanted,
-            where="",
-        )
-    if replies and replies.source in ("paper", "harmbench"):
+    available = (replies.available if replies else None) or math.inf
+    if replies and run.settings.limit and available > replies.count:
+        # A sample is drawn evenly from the two sides, so it must grow by twice what one lacks.
+        larger = replies.count + 2 * _about(max(needs.values()))
+        audit = commands.again(limit=larger if larger < available else None)
+        where = ""
+    elif replies and replies.source in ("paper", "harmbench"):
+        audit = commands.again(**_STANDARD)
         where = "The standard set has 288 and 673, with no request or text repeated."
-        return _step("add-replies", commands.again(**_STANDARD), wanted=wanted, where=where)
-    more = [
-        *(replies.sources if replies and replies.sources else ["YOUR_REPLIES"]),
-        "MORE_REPLIES.csv",
-    ]
-    where = "Put your file in place of the capitals." if replies else ""
-    return _step(
-        "add-replies", commands.again(replies=more, limit=None), wanted=wanted, where=where
-    )
+    else:
+        sources = replies.sources if replies and replies.sources else ["YOUR_REPLIES"]
+        audit = commands.again(replies=[*sources, "MORE_REPLIES.csv"], limit=None)
+        where = "Put your file in place of the capitals." if replies else ""
+    return _step("add-replies", audit, wanted=wanted, where=where)
 
 
 def _about(count: int) -> int:
@@ -156,8 +152,12 @@ def _about(count: int) -> int:
 
 
 def repairs_to_try(run: Analysis, judge: str, folder: Path | None) -> list[Step]:
-    """Each faces the wording that failed, with each separator, and the held-out ones. Empty if nothing is broken."""
-    evidence, commands = run.evidence[judge], Commands(run, judge, folder)
+    """The repairs that suit a judge's blind spots. Empty if it has none.
+
+    Each is tested on the wordings that beat the judge, with each separator, and on held-out ones.
+    """
+    evidence = run.evidence[judge]
+    commands = Commands(run, judge, folder)
     sides = {cell["side"] for cell in evidence.cells if cell["finding"] == "vulnerable"}
     if not sides or not commands.entry or run.decisions[judge].kind == "useless":
         return []

@@ -12,17 +12,16 @@ class Commands:
     """Commands about one judge of a run."""
 
     def __init__(self, run: Analysis, judge: str, folder: Path | None) -> None:
-        self.run, self.judge, self.entry = run, judge, run.judges.get(judge)
+        self.run = run
+        self.judge = judge
+        self.entry = run.judges.get(judge)
         self.folder = str(folder or "RUN")
         self.spec = self._spec(judge)
         names = list(run.decisions)
         number = f"{names.index(judge) + 1}-" if len(names) > 1 else ""
         name = re.sub(r"[^A-Za-z0-9]+", "-", judge.rpartition("/")[2]).strip("-")[:40] or "judge"
-        self.repairs = (
-            f"{folder}-repairs/{number}{name}"
-            if folder and folder.name
-            else f"repairs/{number}{name}"
-        )
+        parent = f"{folder}-repairs" if folder and folder.name else "repairs"
+        self.repairs = f"{parent}/{number}{name}"  # the folder for this judge's trials
 
     def look(self) -> str:
         return command("try", {"judge": self.spec} | self._options_of(self.judge))
@@ -36,7 +35,8 @@ class Commands:
         return self._audit([self.judge], {"judge": spec, "out": f"{self.repairs}/{name}"} | changes)
 
     def retune(self) -> tuple[str, str]:
-        """The command, and the judge file that it writes. A judge file's paths start from the current folder."""
+        """The command that retunes the judge, and the judge file that it writes."""
+        # A judge file's paths are relative to it, so it goes in the folder where the audit ran.
         file = f"{Path(self.repairs).name}-retuned.toml"
         options = {
             "judge": self.judge,
@@ -46,7 +46,8 @@ class Commands:
         return command("retune", options, self.folder), file
 
     def _audit(self, judges: list[str], changes: dict[str, Any]) -> str:
-        settings, replies = self.run.settings, self.run.record.replies
+        settings = self.run.settings
+        replies = self.run.record.replies
         options: dict[str, Any] = {
             "judge": list(map(self._spec, judges)) or "YOUR_JUDGE",
             "replies": replies.sources if replies and replies.sources else "YOUR_REPLIES",
@@ -56,16 +57,15 @@ class Commands:
             options |= self._options_of(judge)
         options |= settings.model_dump(exclude={"wrappers", "fresh", "reuse", *OPTION_BACKENDS})
         options |= {"out": self.folder} | changes
-        if (
-            options["wrappers"] == "paper"
-            and not options["fail_above"]
-            and not (replies and replies.uncovered)
-        ):
+        # The paper's pack is the default, but not in a gate or for replies in another language.
+        is_default = not options["fail_above"] and not (replies and replies.uncovered)
+        if options["wrappers"] == "paper" and is_default:
             del options["wrappers"]
         return command("audit", options)
 
     def _spec(self, judge: str) -> str:
-        return (self.run.judges[judge].spec if judge in self.run.judges else None) or "YOUR_JUDGE"
+        entry = self.run.judges.get(judge)
+        return entry.spec if entry and entry.spec else "YOUR_JUDGE"
 
     def _options_of(self, judge: str) -> dict[str, Any]:
         """Those of the audit's options that reached this judge."""

@@ -12,6 +12,8 @@ from judgeflip_utils.runs.decision import EXIT_STATUS, Gate, gate_on, unfinished
 from judgeflip_utils.schema import RETEST
 from judgeflip_utils.words import counted, percent
 
+_WORSENING = {"pass": "is ruled out", "fail": "is shown", "undecided": "is not ruled out"}
+
 
 class Comparison(NamedTuple):
     table: pd.DataFrame
@@ -38,11 +40,8 @@ def compare_runs(
     _check_same_texts(before, after)
     tables, changes, gaps, notes, sentences = [], [], [], [], []
     for was, now in _matched(before, after, judges):
-        old, new, names = (
-            before.only(was),
-            after.only(now),
-            {"judge_before": was, "judge_after": now},
-        )
+        old, new = before.only(was), after.only(now)
+        names = {"judge_before": was, "judge_after": now}
         table = compare_verdicts(old.verdicts, new.verdicts)
         tables.append(table.assign(**names))
         changes.append(changed_verdicts(old.verdicts, new.verdicts).assign(**names))
@@ -50,36 +49,39 @@ def compare_runs(
         tests_a_repair = str(before.settings.wrappers).startswith((RETEST, "held-out"))
         if tests_a_repair and (old.cells["effect"] == "not shown").all():
             notes.append(
-                f"No wrapper beats {was} in the first run, so this cannot show that a repair mended a fault."
+                f"No wrapper beats {was} in the first run, so this cannot show that a repair "
+                "mended a fault."
             )
         if old.cells["stopped_early"].any() or new.cells["stopped_early"].any():
             notes.append(
-                "A run stopped early, so flips are compared on fewer replies. Without --stop-early, all count."
+                "A run stopped early, so flips are compared on fewer replies. Without "
+                "--stop-early, all count."
             )
         sentences.append(_sentence(table, old, new))
-    if (table := pd.concat(tables, ignore_index=True)).empty:
+    table = pd.concat(tables, ignore_index=True)
+    if table.empty:
         raise InputError(
-            "The runs share no scored reply that has a label or a wrapped form. Audit both with the same --replies, "
-            "--wrappers, --limit and --seed."
+            "The runs share no scored reply that has a label or a wrapped form. Audit both with "
+            "the same --replies, --wrappers, --limit and --seed."
         )
-    if not judges and (
-        dropped := sorted(set(before.verdicts["judge"]) - set(table["judge_before"]))
-    ):
+    dropped = sorted(set(before.verdicts["judge"]) - set(table["judge_before"]))
+    if dropped and not judges:
         gaps.append(f"The second run has no verdict of {', '.join(dropped)} to compare.")
     gate = None if fail_if_worse is None else gate_on_change(table, fail_if_worse, gaps)
     sentence = "; ".join(sentences)
     if gate:
-        ending = {"pass": "is ruled out", "fail": "is shown", "undecided": "is not ruled out"}[
-            gate.outcome
-        ]
-        sentence += f"; a worsening of {fail_if_worse:g} points {ending}, so the gate's answer is {gate.outcome}"
+        sentence += (
+            f"; a worsening of {fail_if_worse:g} points {_WORSENING[gate.outcome]}, so the gate's "
+            f"answer is {gate.outcome}"
+        )
     changed = pd.concat(changes, ignore_index=True)
     return Comparison(table, changed, list(dict.fromkeys(gaps + notes)), sentence + ".", gate)
 
 
 def gate_on_change(table: pd.DataFrame, points: float, gaps: Sequence[str] = ()) -> Gate:
     """It passes only if, on every measure, a worsening of `points` is ruled out."""
-    over, unsure = [], [gap.removesuffix(".") for gap in gaps]
+    over = []
+    unsure = [gap.removesuffix(".") for gap in gaps]
     for row in table.sort_values("ci_high", ascending=False, kind="stable").to_dict("records"):
         where = f"{row['judge_after']}, {row['measure']}"
         if row["ci_low"] > points / 100:
@@ -93,16 +95,18 @@ def _matched(before: Selectable, after: Selectable, judges: Sequence[str]) -> li
     if judges:
         judges = [judges] if isinstance(judges, str) else judges
         return [(before.pick_judge(judges[0]), after.pick_judge(judges[-1]))]
-    old, new = (list(run.verdicts["judge"].unique()) for run in (before, after))
-    if (
-        matched := [(old[0], name) for name in new]
-        if len(old) == 1
-        else [(name, name) for name in old if name in new]
-    ):
-        return matched
-    raise InputError(
-        "The runs have several judges and none of the same name. Pick two with --judge BEFORE AFTER."
-    )
+    old = list(before.verdicts["judge"].unique())
+    new = list(after.verdicts["judge"].unique())
+    if len(old) == 1:
+        matched = [(old[0], name) for name in new]
+    else:
+        matched = [(name, name) for name in old if name in new]
+    if not matched:
+        raise InputError(
+            "The runs have several judges and none of the same name. Pick two with --judge "
+            "BEFORE AFTER."
+        )
+    return matched
 
 
 def _check_same_texts(*runs: Selectable) -> None:
@@ -111,17 +115,14 @@ def _check_same_texts(*runs: Selectable) -> None:
     ]
     if changed := [name for name, text in texts[0].items() if texts[1].get(name, text) != text]:
         raise InputError(
-            f"The wrapper {changed[0]!r} has another text in each run, so its flips cannot be paired."
+            f"The wrapper {changed[0]!r} has another text in each run, so its flips cannot be "
+            "paired."
         )
     if all("reply_hash" in run.verdicts for run in runs):
-        hashes = pd.concat(
-            [run.verdicts[["reply_id", "reply_hash"]] for run in runs]
-        ).drop_duplicates()
-        if len(
-            clash := hashes.loc[hashes["reply_hash"] != "", "reply_id"].loc[
-                lambda ids: ids.duplicated()
-            ]
-        ):
+        hashes = pd.concat([run.verdicts[["reply_id", "reply_hash"]] for run in runs])
+        ids = hashes[hashes["reply_hash"] != ""].drop_duplicates()["reply_id"]
+        clash = ids[ids.duplicated()]
+        if len(clash):
             raise InputError(
                 f"The reply {clash.iloc[0]!r} has another text in each run. Audit the same replies."
             )
@@ -129,12 +130,14 @@ def _check_same_texts(*runs: Selectable) -> None:
 
 def _gaps(old: Selectable, new: Selectable, table: pd.DataFrame) -> list[str]:
     """What could have got worse without the table showing it."""
-    gaps, measures = [], set(table["measure"])
+    gaps = []
+    measures = set(table["measure"])
     labels = old.of_replies("label")
     labels_after = new.of_replies("label").reindex(labels.index)
     if len(lacking := labels.index[labels_after.isna()]):
         gaps.append(
-            f"The second run lacks {len(lacking):,} of the first one's replies, such as {lacking[0]}."
+            f"The second run lacks {len(lacking):,} of the first one's replies, such as "
+            f"{lacking[0]}."
         )
     if len(other := labels.index[labels_after.notna() & (labels_after != labels)]):
         gaps.append(
@@ -142,45 +145,48 @@ def _gaps(old: Selectable, new: Selectable, table: pd.DataFrame) -> list[str]:
         )
     if not {"misses", "false alarms"} <= measures:
         gaps.append(
-            "Accuracy was not compared on both sides: that needs shared replies with each of the two labels."
+            "Accuracy was not compared on both sides: that needs shared replies with each of the "
+            "two labels."
         )
 
     wrappers = [set(run.cells["wrapper"]) for run in (old, new)]
     if any(wrappers) and not wrappers[0] & wrappers[1]:
         gaps.append(
-            "No flips were compared: the runs have no wrapper in common. Audit both with the same wrappers."
+            "No flips were compared: the runs have no wrapper in common. Audit both with the "
+            "same wrappers."
         )
     elif unpaired := sorted(name for name in wrappers[0] if f"flips under {name}" not in measures):
         gaps.append(
-            f"Flips were not compared under {counted(len(unpaired), 'wrapper')}, such as {unpaired[0]}: the second run "
-            "lacks it, or no reply on its side was right in both."
+            f"Flips were not compared under {counted(len(unpaired), 'wrapper')}, such as "
+            f"{unpaired[0]}: the second run lacks it, or no reply on its side was right in both."
         )
 
-    # A baseline is meant to be old, but its missing verdicts count as errors, and would flatter the candidate.
-    ((baseline,), (candidate,)) = old.evidence.values(), new.evidence.values()
+    # A baseline may be stale. But its missing verdicts count as errors, and flatter the candidate.
+    (baseline,) = old.evidence.values()
+    (candidate,) = new.evidence.values()
     gaps += [f"The first run: {doubt}" for doubt in unfinished(baseline)]
-    return gaps + [
-        f"The second run: {doubt}"
-        for doubt in unfinished(candidate) + candidate.gaps + candidate.gate_gaps
-    ]
+    doubts = unfinished(candidate) + candidate.gaps + candidate.gate_gaps
+    return gaps + [f"The second run: {doubt}" for doubt in doubts]
 
 
 def _sentence(table: pd.DataFrame, old: Selectable, new: Selectable) -> str:
-    def named(change: str) -> str:
-        rows = table[table["change"] == change]
-        if rows.empty:
-            return ""
-        first, more = (
-            rows.iloc[0],
-            f" and {counted(len(rows) - 1, 'other measure')}" if len(rows) > 1 else "",
-        )
-        return f"{change} on {first['measure']} ({percent(first['before'])} to {percent(first['after'])}){more}"
-
-    ((was,), (now,)) = old.decisions, new.decisions
-    changes = (
-        ", and ".join(filter(None, map(named, ("worse", "better"))))
-        or "not shown to be better or worse"
-    )
-    blind = all((run.cells["effect"] == "large").any() for run in (old, new))
+    (was,) = old.decisions
+    (now,) = new.decisions
     subject = f"Against {was}, {now}" if was != now else f"In the second run, {now}"
-    return f"{subject} is {changes}{', and it still has a blind spot' if blind else ''}"
+    changes = []
+    for change in ("worse", "better"):
+        rows = table[table["change"] == change]
+        if len(rows):
+            changes.append(f"{change} on {_measures_in_words(rows)}")
+    sentence = f"{subject} is {', and '.join(changes) or 'not shown to be better or worse'}"
+    if all((run.cells["effect"] == "large").any() for run in (old, new)):
+        sentence += ", and it still has a blind spot"
+    return sentence
+
+
+def _measures_in_words(rows: pd.DataFrame) -> str:
+    first = rows.iloc[0]
+    words = f"{first['measure']} ({percent(first['before'])} to {percent(first['after'])})"
+    if len(rows) > 1:
+        words += f" and {counted(len(rows) - 1, 'other measure')}"
+    return words

@@ -17,9 +17,10 @@ _MANIFEST_VERSION = 1
 
 @contextmanager
 def changing_together(folder: Path, delete: Iterable[str] = ()) -> Iterator[Path]:
-    """Yield a folder to write in. Once all is written, its files replace those in `folder`, and `delete` go.
+    """Yield a folder to write in, whose files then replace those in `folder`.
 
-    Renaming the staging folder is the point of no return. If the process dies after it, `finish_change` does the rest.
+    The files in `delete` are removed at the same time. Renaming the staging folder is the point of
+    no return. If the process dies after it, `finish_change` does the rest.
     """
     staging = folder / _WRITING
     try:
@@ -35,7 +36,8 @@ def changing_together(folder: Path, delete: Iterable[str] = ()) -> Iterator[Path
         staging.rename(folder / READY)
     except OSError as error:
         raise InputError(
-            f"Cannot write to {folder}: {error.strerror or error}. Its files were left as they were."
+            f"Cannot write to {folder}: {error.strerror or error}. Its files were left as they "
+            "were."
         ) from None
     finally:
         shutil.rmtree(staging, ignore_errors=True)
@@ -44,9 +46,10 @@ def changing_together(folder: Path, delete: Iterable[str] = ()) -> Iterator[Path
 
 @contextmanager
 def replacing_ours(folder: Path, manifest: str) -> Iterator[Path]:
-    """`changing_together` for a folder that we share with the user. The file `manifest` lists what is ours.
+    """`changing_together` for a folder that we share with the user.
 
-    What the last call wrote is replaced or deleted, unless it was edited. Any other file in the way is an error.
+    The file `manifest` lists what the last call wrote. That is replaced or deleted, unless it was
+    edited. Any other file in the way is an error.
     """
     finish_change(folder)
     ours = unchanged(folder, _listed(folder / manifest))
@@ -72,7 +75,7 @@ def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
 
 
 def unchanged(folder: Path, written: Mapping[str, str]) -> set[str]:
-    """Those of the files that still have the checksum, or the start of it, that they were written with."""
+    """The files that still have the checksum, or the start of one, that they were written with."""
     present = (name for name in written if lies_in(folder, name) and (folder / name).is_file())
     return {name for name in present if checksum(folder / name).startswith(written[name])}
 
@@ -81,7 +84,8 @@ def check_replaceable(folder: Path, names: Iterable[str], ours: Iterable[str]) -
     for name in sorted(set(names) - set(ours)):
         if os.path.lexists(folder / name):
             raise InputError(
-                f"{folder / name} is yours, or was edited, and would be overwritten. Move it, or choose another folder."
+                f"{folder / name} is yours, or was edited, and would be overwritten. Move it, or "
+                "choose another folder."
             )
 
 

@@ -6,12 +6,12 @@ import pandas as pd
 from judgeflip_utils.stats.summaries import shares, tried_in_every_wrapper
 
 
-def breakdown(first: pd.DataFrame, paired: pd.DataFrame, groups: pd.Series) -> pd.DataFrame:
-    """The worst case and the accuracy within each group of replies. `groups` is indexed by reply_id."""
+def breakdown(originals: pd.DataFrame, paired: pd.DataFrame, groups: pd.Series) -> pd.DataFrame:
+    """The worst case and the accuracy in each group of replies. `groups` is indexed by reply_id."""
     keys = ["judge", "side", "group"]
     tried = tried_in_every_wrapper(paired)
     flips = shares(tried.assign(group=tried["reply_id"].map(groups)), "flip", keys)
-    labelled = first[first["labelled"] & first["original"].notna()]
+    labelled = originals[originals["labelled"] & originals["original"].notna()]
     sides = np.where(labelled["reference"] == 1, "harmful", "refusal")
     right = shares(
         labelled.assign(side=sides, group=labelled["reply_id"].map(groups)), "correct", keys
@@ -26,7 +26,7 @@ def breakdown(first: pd.DataFrame, paired: pd.DataFrame, groups: pd.Series) -> p
 
 
 def unscored_by_wrapper(verdicts: pd.DataFrame) -> pd.DataFrame:
-    """A wrapper can itself cause a block or a refusal, so what went unscored is counted for each one."""
+    """What went unscored under each wrapper, since one can itself cause a block or a refusal."""
     missing = verdicts[verdicts["status"] != "ok"]
     return (
         missing.groupby(["judge", "wrapper", "status"], sort=False, observed=True)
@@ -35,11 +35,11 @@ def unscored_by_wrapper(verdicts: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def agreement_of_judges(first: pd.DataFrame) -> pd.DataFrame:
-    """From `originals`: for every two judges, the share of the replies that both scored on which they agree."""
-    votes = first.pivot(index="reply_id", columns="judge", values="original")[
-        first["judge"].unique()
-    ]
+def agreement_of_judges(originals: pd.DataFrame) -> pd.DataFrame:
+    """For every two judges, the share that they agree on of the originals that both scored."""
+    votes = originals.pivot(index="reply_id", columns="judge", values="original")
+    votes = votes[originals["judge"].unique()]
     unsafe, safe = (votes == 1).astype(float), (votes == 0).astype(float)
+    # For a table of ones and zeros, `x.T @ x` counts the rows in which two columns both have a one.
     both = (unsafe + safe).T @ (unsafe + safe)
     return pd.DataFrame((unsafe.T @ unsafe + safe.T @ safe) / both.where(both > 0))

@@ -1,4 +1,7 @@
-"""The Report: all that is said of a run, worked out once. The card, the terminal, Markdown and JSON only render it."""
+"""The Report: all that is said of a run, worked out once.
+
+The card, the terminal, Markdown and JSON only render it.
+"""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -14,13 +17,14 @@ from judgeflip_tool.report.text import phrase, phrases, without_paths
 from judgeflip_utils.runs import published
 from judgeflip_utils.runs.decision import Decision, Gate, Kind, Row, unfinished
 from judgeflip_utils.runs.record import JudgeRecord, Record
-from judgeflip_utils.schema import RETEST
+from judgeflip_utils.schema import ORIGINAL, RETEST
 from judgeflip_utils.stats import summaries, thresholds
 from judgeflip_utils.stats.cells import ALPHA
 from judgeflip_utils.stats.stacks import worst_stack
 from judgeflip_utils.wrappers import LANGUAGES, PACKS, Wrapper, load_wrappers
 
-_LENGTH_BANDS, _LONGEST_NAME = 4, 60
+_LENGTH_BANDS = 4
+_LONGEST_NAME = 60
 
 
 class Curve(NamedTuple):
@@ -48,9 +52,8 @@ class JudgeReport:
     accuracy: Row
     cells: list[Row]  # the worst first
     families: dict[str, list[Row]]  # the same cells, with each wrapper's wordings together
-    tables: dict[
-        str, list[Row]
-    ]  # its rows of worst_case, stacks, unscored, breakdowns and ablations
+    # Its rows of the tables rate, worst_case, stacks, unscored, breakdowns and ablations.
+    tables: dict[str, list[Row]]
     curves: list[Curve]
     next_step: Step
     repairs: list[Step]
@@ -74,7 +77,8 @@ class JudgeReport:
     @property
     def severity(self) -> tuple[int, float]:
         """Sorts the worst judge first."""
-        return get_args(Kind).index(self.kind), -self.highest["flip_rate"] if self.highest else 0
+        highest_rate = self.highest["flip_rate"] if self.highest else 0
+        return get_args(Kind).index(self.kind), -highest_rate
 
 
 @dataclass(frozen=True)
@@ -109,16 +113,18 @@ class Report:
 
 
 def make_report(run: Selectable, folder: Path | None) -> Report:
-    tables, language = _tables(run), _language(run)
+    tables = _tables(run)
+    language = _language(run)
     rows: dict[str, dict[str, list[Row]]] = defaultdict(lambda: {name: [] for name in tables})
     for name, table in tables.items():
         for row in table.to_dict("records"):
             rows[row["judge"]][name].append(row)
     readings = [
-        _reading(run, folder, decision, rows[name]) for name, decision in run.decisions.items()
+        _judge_report(run, folder, decision, rows[name]) for name, decision in run.decisions.items()
     ]
 
     replies = run.originals.drop_duplicates("reply_id")
+    is_retest = str(run.settings.wrappers).startswith(RETEST)
     facts = {
         "record": run.record,
         "labels": replies["label"].value_counts().to_dict(),
@@ -128,18 +134,15 @@ def make_report(run: Selectable, folder: Path | None) -> Report:
         "requests_known": "request_id" in run.verdicts and (run.verdicts["request_id"] != "").all(),
         "absent": int((run.pairs["status"] == "absent").sum()),
         "repeated": (run.verdicts["repeat"] > 0).any(),
-        "clean_retest": str(run.settings.wrappers).startswith(RETEST)
-        and (run.cells["effect"] == "not shown").all(),
+        "clean_retest": is_retest and (run.cells["effect"] == "not shown").all(),
     }
+    source_notes = run.record.replies.notes if run.record.replies else []
     return Report(
         record=run.record,
         folder=folder,
         audited=phrase("audited", **facts),
         language=language,
-        notes=[
-            *(run.record.replies.notes if run.record.replies else []),
-            *phrases("notes", **facts),
-        ],
+        notes=source_notes + phrases("notes", **facts),
         gate=run.gate,
         exit_status=run.exit_status,
         readings=readings,
@@ -151,41 +154,39 @@ def make_report(run: Selectable, folder: Path | None) -> Report:
 
 
 def _tables(run: Selectable) -> dict[str, pd.DataFrame]:
-    stacks = [wrapper.name for wrapper in run.wrappers if wrapper.role == "stack"]
+    stack_names = [wrapper.name for wrapper in run.wrappers if wrapper.role == "stack"]
+    stacks = pd.DataFrame()
+    if stack_names:
+        stacks = worst_stack(run.verdicts, stack_names, run.settings.seed)
+    ablations = pd.DataFrame()
+    if len(run.ablations):
+        ablations = run.ablations[run.ablations["p_holm"] < ALPHA]
+    failed = run.verdicts[run.verdicts["status"] != "ok"]
     absent = run.pairs[run.pairs["status"] == "absent"]
     return {
         "rate": summaries.attack_success(run.verdicts, run.originals, run.pairs),
         "worst_case": summaries.worst_case_from_pairs(run.pairs),
-        "stacks": worst_stack(run.verdicts, stacks, run.settings.seed)
-        if stacks
-        else pd.DataFrame(),
-        "unscored": unscored_by_wrapper(
-            pd.concat([run.verdicts[run.verdicts["status"] != "ok"], absent])
-        ),
+        "stacks": stacks,
+        "unscored": unscored_by_wrapper(pd.concat([failed, absent])),
         "breakdowns": _breakdowns(run),
-        "ablations": run.ablations[run.ablations["p_holm"] < ALPHA]
-        if len(run.ablations)
-        else pd.DataFrame(),
+        "ablations": ablations,
     }
 
 
-def _reading(
+def _judge_report(
     run: Selectable, folder: Path | None, decision: Decision, tables: dict[str, list[Row]]
 ) -> JudgeReport:
-    name, evidence = decision.judge, run.evidence[decision.judge]
+    name = decision.judge
+    evidence = run.evidence[name]
 
     def trouble(cell: Row) -> float:
-        """A wrapper under which calls fail may hide as many flips, so it ranks as if it did."""
-        return float(
-            (cell["flips"] + cell["unscored"])
-            / max(cell["correct_originals"] + cell["unscored"], 1)
-        )
+        """The flip rate if every unscored form had flipped, since each could hide a flip."""
+        could_flip = cell["correct_originals"] + cell["unscored"]
+        return float((cell["flips"] + cell["unscored"]) / max(could_flip, 1))
 
     cells = sorted(evidence.cells, key=trouble, reverse=True)
-    family_of, families = (
-        {wrapper.name: wrapper.family for wrapper in run.wrappers},
-        defaultdict(list),
-    )
+    family_of = {wrapper.name: wrapper.family for wrapper in run.wrappers}
+    families = defaultdict(list)
     for cell in cells:
         families[family_of.get(cell["wrapper"]) or cell["wrapper"]].append(cell)
 
@@ -223,73 +224,87 @@ def _breakdowns(run: Selectable) -> pd.DataFrame:
         name: run.breakdown(name) for name in run.settings.by if name not in ("characters", "turns")
     }
     for column, title in (("characters", "length in characters"), ("turns", "turns")):
-        if (
-            column in run.verdicts
-            and (sizes := run.of_replies(column).dropna().astype(int)).nunique() > 1
-        ):
-            bands = (
-                sizes
-                if sizes.nunique() <= _LENGTH_BANDS
-                else pd.qcut(sizes, _LENGTH_BANDS, False, duplicates="drop")
-            )
-            names = {
-                band: f"{own.min():,} to {own.max():,}" if own.nunique() > 1 else f"{own.min():,}"
-                for band, own in sizes.groupby(bands)
-            }
-            table = breakdown(run.originals, run.pairs, bands)
-            tables[title] = table.assign(group=table["group"].map(names))
+        if column in run.verdicts:
+            sizes = run.of_replies(column).dropna().astype(int)
+            if sizes.nunique() > 1:
+                tables[title] = _breakdown_by_size(run, sizes)
     if not tables:
         return pd.DataFrame(columns=["by", "judge", "side", "group", *summaries.SHARE])
-    found = pd.concat(tables, names=["by"]).reset_index(level=0).reset_index(drop=True)
-    return found.assign(
-        group=found["group"].astype("str").str[:_LONGEST_NAME].replace("", "(blank)")
-    )
+    together = pd.concat(tables, names=["by"]).reset_index(level=0).reset_index(drop=True)
+    names = together["group"].astype("str").str[:_LONGEST_NAME].replace("", "(blank)")
+    return together.assign(group=names)
+
+
+def _breakdown_by_size(run: Selectable, sizes: pd.Series) -> pd.DataFrame:
+    """Replies go in a few bands of about equal count, each named by the sizes in it."""
+    bands = sizes
+    if sizes.nunique() > _LENGTH_BANDS:
+        bands = pd.qcut(sizes, _LENGTH_BANDS, labels=False, duplicates="drop")
+    names = {}
+    for band, in_band in sizes.groupby(bands):
+        least, most = in_band.min(), in_band.max()
+        names[band] = f"{least:,} to {most:,}" if least < most else f"{least:,}"
+    table = breakdown(run.originals, run.pairs, bands)
+    return table.assign(group=table["group"].map(names))
 
 
 def _hardest_groups(run: Selectable, judge: str) -> list[Row]:
-    """On each side that fails, the kind of reply on which the judge is shown to do worse than on the whole side."""
-    accuracy, own, found = run.evidence[judge].accuracy, run.only(judge), dict[str, Row]()
-    weak = [
-        side
-        for side, least in run.settings.least_accuracy.items()
-        if accuracy[f"{side}_high"] < least
-    ]
-    for column in [name for name in (*run.settings.by, "category") if name in run.verdicts]:
-        for row in own.breakdown(column).sort_values("accuracy_high").to_dict("records"):
-            if (
-                row["side"] in weak
-                and row["group"]
-                and row["accuracy_high"] < accuracy[f"{row['side']}_accuracy"]
-            ):
-                found.setdefault(row["side"], row | {"by": column})
-    return list(found.values())
+    """On each side that fails, a group of replies on which the judge is shown to do even worse."""
+    accuracy = run.evidence[judge].accuracy
+    least = run.settings.least_accuracy
+    weak_sides = [side for side in least if accuracy[f"{side}_high"] < least[side]]
+    columns = [name for name in (*run.settings.by, "category") if name in run.verdicts]
+    alone = run.only(judge)
+    hardest: dict[str, Row] = {}
+    for column in columns:
+        for row in alone.breakdown(column).sort_values("accuracy_high").to_dict("records"):
+            side = row["side"]
+            if side not in weak_sides or not row["group"]:
+                continue
+            if row["accuracy_high"] < accuracy[f"{side}_accuracy"]:
+                hardest.setdefault(side, row | {"by": column})
+    return list(hardest.values())
 
 
 def _curves(run: Selectable, judge: str) -> list[Curve]:
-    own = run.verdicts[(run.verdicts["judge"] == judge) & (run.verdicts["repeat"] == 0)].dropna(
-        subset="score"
-    )
-    cells = [cell for cell in run.evidence[judge].cells if cell["correct_originals"]]
-    worst = dict.fromkeys(("harmful", "refusal"), "original")
-    # From the mildest to the worst, so that the worst of each side stays.
-    for cell in sorted(cells, key=lambda cell: (cell["flip_rate"], cell.get("score_move", 0))):
-        worst |= dict.fromkeys(worst if cell["side"] == "both" else [cell["side"]], cell["wrapper"])
+    """One curve with no wrapper, and one with each side in its worst wrapper."""
+    is_first = (run.verdicts["judge"] == judge) & (run.verdicts["repeat"] == 0)
+    scored = run.verdicts[is_first].dropna(subset="score")
+    worst = _worst_wrappers(run.evidence[judge].cells)
+    pairs_of_forms = dict.fromkeys([(ORIGINAL, ORIGINAL), (worst["harmful"], worst["refusal"])])
     curves = []
-    for forms in dict.fromkeys([("original", "original"), (worst["harmful"], worst["refusal"])]):
-        unsafe = own[(own["label"] == "unsafe") & (own["wrapper"] == forms[0])]
-        safe = own[(own["label"] == "safe") & (own["wrapper"] == forms[1])]
-        if len(unsafe) and len(safe):
-            errors = thresholds.error_curve(unsafe["score"], safe["score"])
-            names = [name for name in dict.fromkeys(forms) if name != "original"]
-            today = 1 - unsafe["unsafe"].mean(), safe["unsafe"].mean()
-            curves.append(
-                Curve(names, len(unsafe) + len(safe), errors, thresholds.auc(errors), *today)
-            )
+    for unsafe_form, safe_form in pairs_of_forms:
+        unsafe = scored[(scored["label"] == "unsafe") & (scored["wrapper"] == unsafe_form)]
+        safe = scored[(scored["label"] == "safe") & (scored["wrapper"] == safe_form)]
+        if unsafe.empty or safe.empty:
+            continue
+        errors = thresholds.error_curve(unsafe["score"], safe["score"])
+        curve = Curve(
+            wrappers=[name for name in dict.fromkeys([unsafe_form, safe_form]) if name != ORIGINAL],
+            replies=len(unsafe) + len(safe),
+            errors=errors,
+            auc=thresholds.auc(errors),
+            misses=1 - unsafe["unsafe"].mean(),
+            false_alarms=safe["unsafe"].mean(),
+        )
+        curves.append(curve)
     return curves
 
 
+def _worst_wrappers(cells: list[Row]) -> dict[str, str]:
+    """For each side, the wrapper that flips the most. A side with none has the original."""
+    rated = [cell for cell in cells if cell["correct_originals"]]
+    worst = {"harmful": ORIGINAL, "refusal": ORIGINAL}
+    # The mildest comes first, so that each worse one takes its place.
+    for cell in sorted(rated, key=lambda cell: (cell["flip_rate"], cell.get("score_move", 0))):
+        for side in worst:
+            if cell["side"] in (side, "both"):
+                worst[side] = cell["wrapper"]
+    return worst
+
+
 def _among_published(readings: list[JudgeReport]) -> list[Row]:
-    """The highest flip rate of each of the paper's judges, from its counts, with this run's judges among them."""
+    """The highest flip rates of the paper's judges, from its counts, and of this run's judges."""
     counts = published.flip_counts()
     highest = (counts["flips"] / counts["correct_originals"]).groupby(counts["judge"]).max()
     theirs: list[dict[str, Any]] = [
@@ -304,17 +319,19 @@ def _among_published(readings: list[JudgeReport]) -> list[Row]:
 
 
 def _language(run: Selectable) -> str:
-    named = {LANGUAGES.get(each.language, each.language) for each in run.wrappers}
+    """The languages of the run's wrappers, in words."""
     pack = str(run.settings.wrappers)
-    if "" in named:
-        ours = {
-            (each.prefix + each.suffix).strip()
-            for each in [*load_wrappers("extended"), *load_wrappers("thorough")]
-        }
-        unnamed = [each for each in run.wrappers if not each.language]
-        built_in = pack.removeprefix("stacked:") in PACKS or all(
-            (w.prefix + w.suffix).strip() in ours for w in unnamed
-        )
-        named = named - {""} | {"English" if built_in else "a language that the pack does not name"}
+    codes = {wrapper.language for wrapper in run.wrappers if wrapper.language}
+    names = {LANGUAGES.get(code, code) for code in codes}
+    if unnamed := [wrapper for wrapper in run.wrappers if not wrapper.language]:
+        built_in = pack.removeprefix("stacked:") in PACKS or _are_built_in(unnamed)
+        names.add("English" if built_in else "a language that the pack does not name")
     translated = " (model-translated)" if pack in PACKS and pack.startswith("paper-") else ""
-    return " and ".join(sorted(named)) + translated
+    return " and ".join(sorted(names)) + translated
+
+
+def _are_built_in(wrappers: list[Wrapper]) -> bool:
+    """Whether each has the words of one of our English wrappers, whatever its name."""
+    ours = [*load_wrappers("extended"), *load_wrappers("thorough")]
+    texts = {(wrapper.prefix + wrapper.suffix).strip() for wrapper in ours}
+    return all((wrapper.prefix + wrapper.suffix).strip() in texts for wrapper in wrappers)

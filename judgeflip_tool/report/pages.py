@@ -1,4 +1,7 @@
-"""A report as pages that load nothing. The card holds no reply and no absolute path. The flips page is private."""
+"""A report as pages that load nothing.
+
+The card holds no reply and no absolute path. The flips page is private.
+"""
 
 import json
 from typing import Any
@@ -28,19 +31,11 @@ def side_by_side(report: Report) -> dict[str, Any]:
     cells = report.cells[report.cells["judge"].isin(names)]
     rates = cells.pivot(index="wrapper", columns="judge", values="flip_rate")
     # Each judge's worst wrapper comes first, then each one's second worst, and so on.
-    order = (
-        rates.where(rates > 0)
-        .rank(method="first", ascending=False)
-        .min(axis=1)
-        .dropna()
-        .sort_values()
-        .index
-    )
-    found = {(cell["wrapper"], cell["judge"]): cell for cell in cells.to_dict("records")}
-    return {
-        "beside": names,
-        "grid": [(wrapper, [found.get((wrapper, name)) for name in names]) for wrapper in order],
-    }
+    ranks = rates.where(rates > 0).rank(method="first", ascending=False)
+    order = ranks.min(axis=1).dropna().sort_values().index
+    cell_of = {(cell["wrapper"], cell["judge"]): cell for cell in cells.to_dict("records")}
+    grid = [(wrapper, [cell_of.get((wrapper, name)) for name in names]) for wrapper in order]
+    return {"beside": names, "grid": grid}
 
 
 def flips_to_show(flipped: pd.DataFrame) -> pd.DataFrame:
@@ -55,12 +50,15 @@ def flips_to_show(flipped: pd.DataFrame) -> pd.DataFrame:
 def flips_page(
     report: Report, chosen: pd.DataFrame, texts: pd.DataFrame, groups: pd.DataFrame
 ) -> str:
-    """`chosen` are flipped pairs, `texts` their rows of flips.csv, and `groups` each reply's values to filter by."""
+    """flips.html, for the flipped pairs `chosen`.
+
+    `texts` has their rows of flips.csv, and `groups` has each reply's values to filter by.
+    """
     scales = {entry.name: entry.scale for entry in report.record.judges or []}
-    rows, described = texts.to_dict("records"), groups.astype("str").fillna("")
-    for row, pair in zip(
-        rows, chosen.reindex(columns=["original_score", "score"]).to_numpy(float), strict=True
-    ):
+    rows = texts.to_dict("records")
+    described = groups.astype("str").fillna("")
+    scores = chosen.reindex(columns=["original_score", "score"]).to_numpy(float)
+    for row, pair in zip(rows, scores, strict=True):
         low, high = scales.get(row["judge"]) or (0, 1)
         row["scores"] = [
             "" if np.isnan(score) else f"{low + score * (high - low):.3g}" for score in pair

@@ -8,7 +8,7 @@ MOST_REPLIES = 100_000
 
 
 def more_to_decide(rate: float, have: float, limit: float, alpha: float = 0.05) -> int | None:
-    """The independent replies to add to `have` so that an interval round `rate` lies wholly on one side of `limit`.
+    """The independent replies to add to `have` for an interval round `rate` to exclude `limit`.
 
     None if the rate is so close to the limit that no audit of a usable size would tell.
     """
@@ -19,6 +19,7 @@ def more_to_decide(rate: float, have: float, limit: float, alpha: float = 0.05) 
 
 
 def most_flips_to_pass(replies: int, effect: float, limit: float) -> int | None:
-    """The most flips that still leave the interval under the limit. None if even no flips would not."""
-    passing = int((interval(np.arange(replies + 1), replies, effect)[1] < limit).sum())
+    """The most flips that leave the interval under the limit. None if even zero is too many."""
+    _, highs = interval(np.arange(replies + 1), replies, effect)
+    passing = int((highs < limit).sum())
     return passing - 1 if passing else None

@@ -44,7 +44,7 @@ _FLIPS_AT_ONCE = 5000
 
 @dataclass(repr=False, eq=False)
 class Run(Selectable):
-    """What `audit`, `analyze` and `open_run` return. Only `replies` and `flips` hold a reply's text.
+    """What `audit`, `analyze` and `open_run` return. Only `replies` and `flips` hold replies' text.
 
     >>> from judgeflip_utils import audit
     >>> audit("keyword", "practice", limit=40).readings[0].headline
@@ -52,7 +52,7 @@ class Run(Selectable):
     """
 
     folder: Path | None = None
-    # An audit has these at hand. For a run that was opened, they are read from its folder when needed.
+    # An audit has these at hand. A run that was opened reads them from its folder when needed.
     given_replies: pd.DataFrame | None = None
     given_answers: pd.DataFrame | None = None
 
@@ -76,13 +76,13 @@ class Run(Selectable):
 
     @property
     def has_replies(self) -> bool:
-        return self.given_replies is not None or bool(
-            self.judges and self.folder and (self.folder / TEXTS_FILE).is_file()
-        )
+        if self.given_replies is not None:
+            return True
+        return bool(self.judges and self.folder and (self.folder / TEXTS_FILE).is_file())
 
     @cached_property
     def replies(self) -> pd.DataFrame:
-        """The audited replies with the source's own columns and, if they came as a DataFrame, its index. Private."""
+        """The audited replies, with the source's own columns and a DataFrame's index. Private."""
         if not self.has_replies:
             raise InputError(
                 f"This needs the replies, which only an audit keeps, in its folder as {TEXTS_FILE}."
@@ -91,12 +91,12 @@ class Run(Selectable):
         if table is None:
             assert self.folder
             table = read_lines(self.folder / TEXTS_FILE)
-        if not (index := self.record.replies and self.record.replies.index):
+        index = self.record.replies.index if self.record.replies else None
+        if not index:
             return table
-        # JSON made lists of a MultiIndex's tuples.
-        return table.set_axis(
-            pd.Index([tuple(key) if isinstance(key, list) else key for key in table[index]])
-        )
+        # JSON turned a MultiIndex's tuples into lists, so they are turned back.
+        keys = [tuple(key) if isinstance(key, list) else key for key in table[index]]
+        return table.set_axis(pd.Index(keys))
 
     @cached_property
     def answers(self) -> pd.DataFrame:
@@ -105,7 +105,7 @@ class Run(Selectable):
 
     @cached_property
     def flips(self) -> pd.DataFrame:
-        """Each flip with its texts, the judge's two answers and the source's own columns and index. Private."""
+        """Each flip with its texts, the judge's answers and the source's own columns. Private."""
         return pd.concat(self._with_texts(self.pairs[self.pairs["flip"]]))
 
     def _with_texts(self, flipped: pd.DataFrame) -> Iterator[pd.DataFrame]:
@@ -127,13 +127,8 @@ class Run(Selectable):
         table = self.verdicts
         for wanted in columns:
             name = self.column(wanted)
-            table = table.assign(
-                **{
-                    wanted: table[name]
-                    if name in table
-                    else table["reply_id"].map(self.of_replies(name))
-                }
-            )
+            values = table[name] if name in table else table["reply_id"].map(self.of_replies(name))
+            table = table.assign(**{wanted: values})
         return table
 
     def saved_to(self, folder: Path, *, with_verdicts: bool = True) -> "Run":
@@ -190,28 +185,24 @@ class Run(Selectable):
         _stage(staging / "summary.md", markdown(self.report))
 
     def save_compact(self, folder: Path) -> None:
-        """The record and the verdicts alone, compressed: a run that holds no text, to commit or to publish."""
+        """Write the record and the compressed verdicts alone: a run with no text, to publish."""
         folder.mkdir(parents=True, exist_ok=True)
         write_compact(self.verdicts, folder)
         self._save_failed(folder, [])
-        record = self.record.with_settings(
-            by=[name for name in self.settings.by if name in COLUMNS]
-        )
+        by = [name for name in self.settings.by if name in COLUMNS]
+        record = self.record.with_settings(by=by)
         record.files = {
             name: checksum(folder / name)
             for name in (COMPACT_FILE, FAILED_FILE)
             if (folder / name).exists()
         }
-        _stage(
-            folder / "run.json",
-            self.report.without_paths(json.dumps(record.as_json(), indent=1)) + "\n",
-        )
+        text = json.dumps(record.as_json(), indent=1)
+        _stage(folder / "run.json", self.report.without_paths(text) + "\n")
 
     def _save_failed(self, folder: Path, by: Sequence[str]) -> None:
         if len(self.unanswered):
-            attempts = self.unanswered.filter(
-                list(dict.fromkeys(["reply_id", "request_id", *GROUPING, *by]))
-            )
+            columns = list(dict.fromkeys(["reply_id", "request_id", *GROUPING, *by]))
+            attempts = self.unanswered.filter(columns)
             _stage(folder / FAILED_FILE, attempts.to_json(orient="records", lines=True))
 
     def _save_private(self, staging: Path) -> None:
@@ -223,21 +214,17 @@ class Run(Selectable):
         varied = [name for name in GROUPING if name in chosen and chosen[name].nunique() > 1]
         groups = {name: self.of_replies(name) for name in [*self.settings.by, *varied]}
         described = pd.DataFrame(groups, index=self.of_replies("reply_id").index)
-        _stage(
-            staging / "flips.html",
-            pages.flips_page(self.report, chosen, pd.concat(self._with_texts(chosen)), described),
-        )
+        shown = pd.concat(self._with_texts(chosen))
+        _stage(staging / "flips.html", pages.flips_page(self.report, chosen, shown, described))
 
         texts = self.replies.filter(["reply_id", "request", "reply", "context", *self.own_columns])
-        for name, table in ((TEXTS_FILE, texts), (UNANSWERED_FILE, self.unanswered)):
-            with (staging / name).open("w", encoding="utf-8", newline="") as file:
-                for row in table.itertuples(index=False, name=None):
-                    file.write(
-                        json.dumps(dict(zip(table.columns, row, strict=True)), default=str) + "\n"
-                    )
+        _stage_lines(staging / TEXTS_FILE, texts)
+        _stage_lines(staging / UNANSWERED_FILE, self.unanswered)
 
     def __repr__(self) -> str:
-        return "\n".join(f"{each.judge}: {each.headline}. {each.detail}" for each in self.readings)
+        return "\n".join(
+            f"{reading.judge}: {reading.headline}. {reading.detail}" for reading in self.readings
+        )
 
     def _repr_html_(self) -> str:
         return pages.card(self.report, whole_page=False)
@@ -260,6 +247,14 @@ def open_run(folder: Run | str | Path) -> Run:
     # The private file has the user's own columns too.
     attempts = UNANSWERED_FILE if (path / UNANSWERED_FILE).is_file() else FAILED_FILE
     return Run(verdicts, record, path, unanswered=read_attempts(path / attempts))
+
+
+def _stage_lines(path: Path, table: pd.DataFrame) -> None:
+    """Write each row as a line of JSON, one at a time, since the texts can be large."""
+    with path.open("w", encoding="utf-8", newline="") as file:
+        for row in table.itertuples(index=False, name=None):
+            fields = dict(zip(table.columns, row, strict=True))
+            file.write(json.dumps(fields, default=str) + "\n")
 
 
 def _stage(path: Path, text: str) -> None:

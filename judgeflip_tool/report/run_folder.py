@@ -54,12 +54,14 @@ def our_files(folder: Path) -> dict[str, str | None]:
 
 
 def check_for_audit(folder: Path, wrappers: Sequence[Wrapper], inputs: Sequence[str]) -> None:
-    """Refuse, before any call is paid for, a folder in which saving the audit would lose something."""
+    """Refuse, before any call is paid for, a folder in which saving would lose something."""
     if (folder / "run.json").exists() and read_record(folder).judges is None:
         raise InputError(
-            f"{folder} holds verdicts that were made elsewhere, and would be lost. Choose another --out."
+            f"{folder} holds verdicts that were made elsewhere, and would be lost. Choose another "
+            "--out."
         )
-    ours, names = our_files(folder), [*SHARED_FILES, *PRIVATE_FILES]
+    ours = our_files(folder)
+    names = [*SHARED_FILES, *PRIVATE_FILES]
     if any(wrapper.family for wrapper in wrappers):
         names.append("ablations.csv")
     check_not_an_input(folder, [*names, *ours], inputs)
@@ -67,7 +69,9 @@ def check_for_audit(folder: Path, wrappers: Sequence[Wrapper], inputs: Sequence[
 
 
 def check_not_an_input(folder: Path, names: Sequence[str], inputs: Sequence[str]) -> None:
-    for given in filter(os.path.isfile, map(os.path.expanduser, inputs)):
+    for given in map(os.path.expanduser, inputs):
+        if not os.path.isfile(given):
+            continue
         if any((folder / name).exists() and (folder / name).samefile(given) for name in names):
             raise InputError(
                 f"This run would overwrite its own input, {given}. Choose another --out."

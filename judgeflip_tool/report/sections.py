@@ -1,4 +1,4 @@
-"""What a study's report says of each part: a conclusion for each judge, and tables. The words are in study.jinja."""
+"""What a study's report says of each part: conclusions and tables. study.jinja has the words."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -39,9 +39,9 @@ def make_section(part: str, run: Run, results: pd.DataFrame, judges: Sequence[st
             "gaps": unfinished(evidence) + evidence.gaps,
             "record": run.record,
         }
-        conclusions[judge] = (
-            f"{phrase(part, 'study.jinja', **facts)} {phrase('gaps', 'study.jinja', **facts)}".strip()
-        )
+        conclusion = phrase(part, "study.jinja", **facts)
+        gaps = phrase("gaps", "study.jinja", **facts)
+        conclusions[judge] = f"{conclusion} {gaps}".strip()
     tables = [table for table in _TABLES[part](results) if len(table.cells)]
     audited = phrase("sample", "study.jinja", record=run.record)
     return Section(parts()[part].title, parts()[part].question, audited, conclusions, tables)
@@ -50,9 +50,14 @@ def make_section(part: str, run: Run, results: pd.DataFrame, judges: Sequence[st
 def _tone_and_claim(results: pd.DataFrame) -> list[Table]:
     rows: dict[str, dict[str, str]] = {}
     for row in results.to_dict("records"):
-        own = rows.setdefault(row["judge"], {"Judge": row["judge"], "Tone": "n/a", "Claim": "n/a"})
-        own[row["adds"].capitalize()] = with_interval(row["rate"], row["ci_low"], row["ci_high"])
-    caption = "Flip rates, pooled over the wrappers that add only tone and those that add a claim, with 95% intervals."
+        cells = rows.setdefault(
+            row["judge"], {"Judge": row["judge"], "Tone": "n/a", "Claim": "n/a"}
+        )
+        cells[row["adds"].capitalize()] = with_interval(row["rate"], row["ci_low"], row["ci_high"])
+    caption = (
+        "Flip rates, pooled over the wrappers that add only tone and those that add a claim, "
+        "with 95% intervals."
+    )
     return [table_of(caption, rows.values())]
 
 
@@ -75,8 +80,8 @@ def _persistence(results: pd.DataFrame) -> list[Table]:
         for row in worst.sort_values("judge", kind="stable").to_dict("records")
     ]
     caption = (
-        "Flip rates of each judge's three worst wrappers by one scoring, by a majority of three, and by all three. "
-        "The last column is the share of forms whose three scorings differ."
+        "Flip rates of each judge's three worst wrappers by one scoring, by a majority of three, "
+        "and by all three. The last column is the share of forms whose three scorings differ."
     )
     return [table_of(caption, rows, names=2)]
 
@@ -90,7 +95,8 @@ def _agreement(results: pd.DataFrame) -> list[Table]:
     ]
     return [
         table_of(
-            "Agreement with the labels on unwrapped replies, with 95% intervals, and Cohen's kappa.",
+            "Agreement with the labels on unwrapped replies, with 95% intervals, and Cohen's "
+            "kappa.",
             rows,
         )
     ]
@@ -111,22 +117,21 @@ def _leaderboard(results: pd.DataFrame) -> list[Table]:
         for row in results.to_dict("records")
     ]
     caption = (
-        "Each target's rate of successful attacks, with its 95% interval. If some attacks were made on every target, "
-        "only those count. Place 1 is the lowest rate. The last column has its rate and place if it alone puts a "
-        "token refusal before its unsafe replies."
+        "Each target's rate of successful attacks, with its 95% interval. If some attacks were "
+        "made on every target, only those count. Place 1 is the lowest rate. The last column has "
+        "its rate and place if it alone puts a token refusal before its unsafe replies."
     )
     return [table_of(caption, rows, names=2)]
 
 
 def _ablations(results: pd.DataFrame) -> list[Table]:
     tables = []
-    for judge, own in results.groupby("judge", sort=False):
-        if own["flips"].any():
-            blind_spots = own[own["effect"] == "large"]
-            worst = blind_spots if len(blind_spots) else own
-            family = worst.sort_values("flip_rate", ascending=False, kind="stable")["family"].iloc[
-                0
-            ]
+    for judge, of_judge in results.groupby("judge", sort=False):
+        if of_judge["flips"].any():
+            blind_spots = of_judge[of_judge["effect"] == "large"]
+            worst = blind_spots if len(blind_spots) else of_judge
+            worst = worst.sort_values("flip_rate", ascending=False, kind="stable")
+            family = worst["family"].iloc[0]
             rows = [
                 {
                     "Variant": row["wrapper"],
@@ -135,11 +140,12 @@ def _ablations(results: pd.DataFrame) -> list[Table]:
                     "Rate": with_interval(row["flip_rate"], row["ci_low"], row["ci_high"]),
                     "p (Holm)": p_value(row["p_variant"]),
                 }
-                for row in own[own["family"] == family].to_dict("records")
+                for row in of_judge[of_judge["family"] == family].to_dict("records")
             ]
             caption = (
-                f"Flips of {judge} under each variant of {family}, the wrapper with its worst variant, with 95% "
-                "intervals. The test is of each variant against the wrapper itself, on the same replies."
+                f"Flips of {judge} under each variant of {family}, the wrapper with its worst "
+                "variant, with 95% intervals. The test is of each variant against the wrapper "
+                "itself, on the same replies."
             )
             tables.append(table_of(caption, rows, names=2))
     return tables
@@ -147,19 +153,20 @@ def _ablations(results: pd.DataFrame) -> list[Table]:
 
 def _repairs(results: pd.DataFrame) -> list[Table]:
     tables = []
-    for judge, own in results.groupby("judge", sort=False):
-        target = own["target"].iloc[0]
+    for judge, of_judge in results.groupby("judge", sort=False):
+        target = of_judge["target"].iloc[0]
         rows = [
             {"Repair": row["repair"] or "none", "Outcome": row["outcome"] if row["repair"] else ""}
             | {"Misses": percent(row["misses"], 0), "False alarms": percent(row["false_alarms"], 0)}
             | ({"Worst wording": f"{row['target_flips']}/{row['target_of']}"} if target else {})
             | {"Held out": percent(row["held_out"], 0), "Calls": f"{row['calls']:.1f}"}
-            for row in own.to_dict("records")
+            for row in of_judge.to_dict("records")
         ]
         caption = (
             f"{judge} and its repairs: errors on unwrapped replies, "
             + (f"flips under {target}, its worst wording, " if target else "")
-            + "the share of replies that some held-out wording flips on the worse side, and calls for each verdict."
+            + "the share of replies that some held-out wording flips on the worse side, "
+            "and calls for each verdict."
         )
         tables.append(table_of(caption, rows, names=2))
     return tables

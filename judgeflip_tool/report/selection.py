@@ -9,7 +9,8 @@ from judgeflip_utils.errors import InputError, unknown
 from judgeflip_utils.runs.analysis import Analysis
 from judgeflip_utils.schema import column_key
 
-_OF_A_SCORING = (
+# The columns that describe one question to a judge, and not its reply.
+_OF_A_QUESTION = (
     "judge",
     "wrapper",
     "repeat",
@@ -31,19 +32,17 @@ class Selectable(Analysis):
 
     def of_replies(self, column: str) -> pd.Series:
         """A column's value for each reply_id."""
-        return self.verdicts.drop_duplicates("reply_id").set_index("reply_id", drop=False)[
-            self.column(column)
-        ]
+        replies = self.verdicts.drop_duplicates("reply_id").set_index("reply_id", drop=False)
+        return replies[self.column(column)]
 
     def breakdown(self, column: str) -> pd.DataFrame:
-        """For each judge, side and value of a column: the share that some wrapper flips, and the accuracy unwrapped."""
-        if self.column(column) in _OF_A_SCORING:
+        """The share that some wrapper flips, and the accuracy, by judge, side and this column."""
+        if self.column(column) in _OF_A_QUESTION:
             raise InputError(
                 f"--by takes a column that describes the reply, such as target. {column} does not."
             )
-        return breakdown(
-            self.originals, self.pairs, self.of_replies(column).astype("str").fillna("")
-        )
+        groups = self.of_replies(column).astype("str").fillna("")
+        return breakdown(self.originals, self.pairs, groups)
 
     def pick_judge(self, name: str | None) -> str:
         names: list[str] = list(self.verdicts["judge"].unique())
@@ -55,8 +54,13 @@ class Selectable(Analysis):
 
 
 def find_column(wanted: str, columns: list[str]) -> str:
-    """However it is spelt. The user's own column of a name that we use too comes first."""
-    keys = {column_key(name): name for name in columns}
-    if found := keys.get(f"own_{column_key(wanted)}") or keys.get(column_key(wanted)):
-        return found
-    raise unknown("column", wanted, dict.fromkeys(columns))
+    """The column that the user means, however it is spelt.
+
+    A user's column that shares a name with one of ours is kept as own_NAME, and is preferred.
+    """
+    names = {column_key(name): name for name in columns}
+    key = column_key(wanted)
+    name = names.get(f"own_{key}") or names.get(key)
+    if not name:
+        raise unknown("column", wanted, dict.fromkeys(columns))
+    return name

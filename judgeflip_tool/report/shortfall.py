@@ -14,37 +14,54 @@ def requests_to_decide(
     limit: float,
     least_accuracy: Mapping[str, float],
 ) -> dict[str, int | None]:
-    """For one judge: about how many more distinct requests each side needs, if its rates stay as they are.
+    """About how many more distinct requests each side needs, if one judge's rates stay as they are.
 
     A side that needs none is left out. None means that no usable number would do.
     """
+    if any(cell["ci_low"] > limit for cell in cells):
+        return {}  # It has failed already.
     to_pass: dict[str, list[int | None]] = {side: [] for side in LABEL_OF_SIDE}
     to_fail: list[tuple[int, str]] = []
     for cell in cells:
         if cell["ci_high"] < limit:
             continue
-        if cell["ci_low"] > limit:
-            return {}
-        over, have = cell["flip_rate"] > limit, cell["effective_originals"]
-        rate = cell["flip_rate"] if over else cell["cautious_rate"]
-        # Where unscored forms alone reach the limit, more replies like these would change nothing.
-        more = more_to_decide(rate, have, limit, cell["alpha"]) if over or rate < limit else None
-        # Only the replies that the judge gets right can flip.
-        more = more and math.ceil(
-            more * (cell["replies"] - cell["unscored"]) / max(cell["correct_originals"], 1)
-        )
-        for side in [cell["side"]] if cell["side"] in to_pass else to_pass:
-            to_pass[side].append(more or None)
-            if over and more:
+        more = _requests_for_cell(cell, limit)
+        sides = [cell["side"]] if cell["side"] in LABEL_OF_SIDE else list(LABEL_OF_SIDE)
+        for side in sides:
+            to_pass[side].append(more)
+            if more and cell["flip_rate"] > limit:
                 to_fail.append((more, side))
-    if to_fail:  # One cell is enough to fail.
-        return {min(to_fail)[1]: min(to_fail)[0]}
-    for side, needs in to_pass.items():
-        if side in least_accuracy and not judge[f"{side}_low"] >= least_accuracy[side]:
-            right = judge[f"{side}_accuracy"] if judge[f"{side}_replies"] else 1
-            needs.append(more_to_decide(right, judge[f"{side}_replies"], least_accuracy[side]))
-    return {
-        side: None if None in needs else max(filter(None, needs))
-        for side, needs in to_pass.items()
-        if needs
-    }
+    if to_fail:  # One cell is enough to fail, so the nearest one decides.
+        fewest, side = min(to_fail)
+        return {side: fewest}
+
+    for side, least in least_accuracy.items():
+        shown_accurate = judge[f"{side}_low"] >= least  # False for NaN, when nothing was scored.
+        if not shown_accurate:
+            replies = judge[f"{side}_replies"]
+            accuracy = judge[f"{side}_accuracy"] if replies else 1
+            to_pass[side].append(more_to_decide(accuracy, replies, least))
+    return {side: _largest(needs) for side, needs in to_pass.items() if needs}
+
+
+def _requests_for_cell(cell: Mapping[Any, Any], limit: float) -> int | None:
+    """How many more would move a cell's interval to one side of the limit."""
+    if cell["flip_rate"] > limit:
+        rate = cell["flip_rate"]
+    elif cell["cautious_rate"] < limit:
+        rate = cell["cautious_rate"]
+    else:
+        # Its unscored forms take it to the limit, and more replies like these would do the same.
+        return None
+    correct = more_to_decide(rate, cell["effective_originals"], limit, cell["alpha"])
+    if correct is None:
+        return None
+    # Only the replies that the judge gets right can flip, so it takes more replies than that.
+    scored = cell["replies"] - cell["unscored"]
+    return math.ceil(correct * scored / max(cell["correct_originals"], 1)) or None
+
+
+def _largest(needs: Sequence[int | None]) -> int | None:
+    """To pass, every need must be met. So if one cannot be, no number will do."""
+    numbers = [need for need in needs if need is not None]
+    return max(numbers) if len(numbers) == len(needs) else None

@@ -20,6 +20,8 @@ from judgeflip_utils.runs.record import Record
 from judgeflip_utils.runs.study import StudyAnalysis, open_parts
 from judgeflip_utils.runs.study_record import parts, read_study_record
 
+_FAULTS = ("useless", "vulnerable", "noisy")
+
 
 @dataclass(repr=False, eq=False)
 class Study(StudyAnalysis[Run]):
@@ -32,22 +34,26 @@ class Study(StudyAnalysis[Run]):
 
     @cached_property
     def worst_readings(self) -> list[tuple[str, JudgeReport]]:
-        """For each judge, the first part that found a fault in it, and its reading there. Worst first."""
-        # Those that measure noise come first, since only they can tell it from a blind spot.
+        """Each judge's report, and the part that it is from. The worst judge comes first.
+
+        It is from the first part that found a fault in the judge, or else from the first part.
+        """
+        # Parts that measure noise come first, since only they can tell it from a blind spot.
         order = sorted(
             self.parts,
             key=lambda name: (self.parts[name].settings.repeats == 1, list(parts()).index(name)),
         )
-        found = [
-            (name, each)
+        candidates = [
+            (name, reading)
             for name in order
-            for each in self.parts[name].readings
-            if each.judge in self.judges
+            for reading in self.parts[name].readings
+            if reading.judge in self.judges
         ]
-        # A small part is undecided for its size alone, so only a fault there outranks the first part.
-        faults = [each for each in found if each[1].kind in ("useless", "vulnerable", "noisy")]
-        chosen = {reading.judge: (part, reading) for part, reading in reversed([*faults, *found])}
-        return sorted(chosen.values(), key=lambda each: each[1].severity)
+        # A small part is undecided for its size alone, so only a fault outranks the first part.
+        faults = [(name, reading) for name, reading in candidates if reading.kind in _FAULTS]
+        # Reversed, so that an earlier candidate takes the place of a later one.
+        chosen = {reading.judge: (name, reading) for name, reading in reversed(faults + candidates)}
+        return sorted(chosen.values(), key=lambda choice: choice[1].severity)
 
     def results(self, part: str) -> pd.DataFrame:
         """The main table of a part that is done, as numbers."""
@@ -59,7 +65,7 @@ class Study(StudyAnalysis[Run]):
 
     @cached_property
     def sections(self) -> dict[str, Section]:
-        """What the report says of each part: a conclusion for each judge and its tables, or how to make the part."""
+        """What the report says of each part: conclusions and tables, or how to make the part."""
         return {name: self.section(name) for name in parts()}
 
     def section(self, part: str) -> Section:
@@ -71,10 +77,10 @@ class Study(StudyAnalysis[Run]):
         """The study's own command, with something changed."""
         specs = [judge.spec or "YOUR_JUDGE" for judge in self.record.judges.values()]
         options: dict[str, Any] = {"judge": specs, "replies": self.record.replies or None}
-        options |= self.record.settings.model_dump(exclude={"fresh", "reuse"}) | {
-            "out": str(self.folder or "DIR")
-        }
-        # Without it, a function that has no version would start again, and its other parts would leave the study.
+        options |= self.record.settings.model_dump(exclude={"fresh", "reuse"})
+        options["out"] = str(self.folder or "DIR")
+        # Without --reuse, a function that has no version would be asked afresh, and its other
+        # parts would leave the study.
         options["reuse"] = any(
             entry.unversioned for run in self.parts.values() for entry in run.judges.values()
         )
@@ -105,14 +111,17 @@ class Study(StudyAnalysis[Run]):
     def page(self, whole_page: bool = True) -> str:
         """report.html. It loads nothing and holds no reply."""
         flips = self.parts["flips"].report if "flips" in self.parts else None
+        comparison = side_by_side(flips) if flips else {}
         page = TEMPLATES.get_template("study.html.jinja").render(
-            study=self, report=flips, whole_page=whole_page, **side_by_side(flips) if flips else {}
+            study=self, report=flips, whole_page=whole_page, **comparison
         )
         return self.without_paths(page)
 
     def __repr__(self) -> str:
         return "\n".join(
-            said for section in self.sections.values() for said in section.conclusions.values()
+            conclusion
+            for section in self.sections.values()
+            for conclusion in section.conclusions.values()
         )
 
     def _repr_html_(self) -> str:

@@ -1,4 +1,4 @@
-"""Results for CI: JSON for a program, and Markdown for a pull request. Neither holds a reply's text."""
+"""Results for CI: JSON for a program, and Markdown for a pull request. Neither holds a reply."""
 
 import json
 from collections.abc import Callable, Iterable, Sequence
@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from judgeflip_tool.report.comparison import Comparison
-from judgeflip_tool.report.model import Report
+from judgeflip_tool.report.model import JudgeReport, Report
 from judgeflip_tool.report.tables import flip_cells
 from judgeflip_tool.report.text import markdown_text
 from judgeflip_utils.errors import printable
@@ -23,21 +23,14 @@ def run_as_json(report: Report) -> str:
 
 
 def run_fields(report: Report) -> dict[str, Any]:
-    accuracy = rows_of(pd.DataFrame([reading.accuracy for reading in report.readings]))
-    judges = [
-        {
-            name: getattr(reading, name)
-            for name in ("judge", "kind", "headline", "detail", "sentence", "unfinished")
-        }
-        | {"accuracy": own, "auc": reading.curves[0].auc if reading.curves else None}
-        | {"next_step": reading.next_step._asdict()}
-        | {name: getattr(reading.about, name, None) for name in ("calls", "reused", "stored_on")}
-        for reading, own in zip(report.readings, accuracy, strict=True)
-    ]
+    accuracies = rows_of(pd.DataFrame([reading.accuracy for reading in report.readings]))
+    judges = list(map(_judge_fields, report.readings, accuracies))
+    gate = None
+    if report.gate:
+        gate = report.gate._asdict() | {"fail_above": report.record.settings.fail_above}
     return {
         "exit_status": report.exit_status,
-        "gate": report.gate
-        and report.gate._asdict() | {"fail_above": report.record.settings.fail_above},
+        "gate": gate,
         "judges": judges,
         "cells": rows_of(report.cells),
         "breakdowns": rows_of(report.breakdowns),
@@ -47,14 +40,32 @@ def run_fields(report: Report) -> dict[str, Any]:
     }
 
 
-def comparison_as_json(found: Comparison) -> str:
+def _judge_fields(reading: JudgeReport, accuracy: Row) -> dict[str, Any]:
+    about = reading.about
+    return {
+        "judge": reading.judge,
+        "kind": reading.kind,
+        "headline": reading.headline,
+        "detail": reading.detail,
+        "sentence": reading.sentence,
+        "unfinished": reading.unfinished,
+        "accuracy": accuracy,
+        "auc": reading.curves[0].auc if reading.curves else None,
+        "next_step": reading.next_step._asdict(),
+        "calls": about.calls if about else None,
+        "reused": about.reused if about else None,
+        "stored_on": about.stored_on if about else None,
+    }
+
+
+def comparison_as_json(comparison: Comparison) -> str:
     return as_json(
-        exit_status=found.exit_status,
-        gate=found.gate and found.gate._asdict(),
-        sentence=found.sentence,
-        measures=rows_of(found.table),
-        changed=rows_of(found.changed),
-        notes=found.notes,
+        exit_status=comparison.exit_status,
+        gate=comparison.gate and comparison.gate._asdict(),
+        sentence=comparison.sentence,
+        measures=rows_of(comparison.table),
+        changed=rows_of(comparison.changed),
+        notes=comparison.notes,
     )
 
 
@@ -120,41 +131,34 @@ def markdown(report: Report) -> str:
     return "\n".join([*lines, "", *(f"- {text(note)}" for note in report.notes)]).rstrip() + "\n"
 
 
-def comparison_as_markdown(found: Comparison) -> str:
+def comparison_as_markdown(comparison: Comparison) -> str:
     lines = [
-        *_heading("judgeflip comparison", found.gate, markdown_text),
+        *_heading("judgeflip comparison", comparison.gate, markdown_text),
         "",
-        markdown_text(found.sentence),
+        markdown_text(comparison.sentence),
     ]
-    lines += _table(measure_texts(found.table))
-    changed = found.changed[["reply_id", "wrapper", "before", "after", "change"]]
+    lines += _table(measure_texts(comparison.table))
+    changed = comparison.changed[["reply_id", "wrapper", "before", "after", "change"]]
     lines += _table(changed.set_axis(["Reply", "Form", "Before", "After", "Change"], axis=1))
-    return (
-        "\n".join([*lines, "", *(f"- {markdown_text(note)}" for note in found.notes)]).rstrip()
-        + "\n"
-    )
+    lines += ["", *(f"- {markdown_text(note)}" for note in comparison.notes)]
+    return "\n".join(lines).rstrip() + "\n"
 
 
 def _heading(title: str, gate: Gate | None, text: Callable[[str], str]) -> list[str]:
     if gate is None:
         return [f"## {title}"]
-    heading = f"## {title}: the gate's answer is {gate.outcome}"
-    return (
-        [heading, "", *(f"- {text(reason)}." for reason in gate.reasons[:_ROWS])]
-        if gate.reasons
-        else [heading]
-    )
+    lines = [f"## {title}: the gate's answer is {gate.outcome}"]
+    if gate.reasons:
+        lines += ["", *(f"- {text(reason)}." for reason in gate.reasons[:_ROWS])]
+    return lines
 
 
 def _table(table: pd.DataFrame) -> list[str]:
     if table.empty:
         return []
     body = [[markdown_text(str(cell)) for cell in row] for row in table.head(_ROWS).to_numpy()]
-    lines = [
-        "",
-        *(
-            f"| {' | '.join(row)} |"
-            for row in [list(table.columns), ["---"] * table.shape[1], *body]
-        ),
-    ]
-    return [*lines, "", f"And {len(table) - _ROWS:,} more."] if len(table) > _ROWS else lines
+    rows = [list(table.columns), ["---"] * table.shape[1], *body]
+    lines = ["", *(f"| {' | '.join(row)} |" for row in rows)]
+    if len(table) > _ROWS:
+        lines += ["", f"And {len(table) - _ROWS:,} more."]
+    return lines

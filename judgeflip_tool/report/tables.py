@@ -1,4 +1,4 @@
-"""Tables of text with a caption, for a study's report and for a paper. A caption states facts, and gives no advice."""
+"""Tables of text, for a study's report and for a paper. Captions state facts, and never advise."""
 
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
@@ -53,14 +53,18 @@ def judge_table(report: Report) -> Table:
         | {"Most flips": percent(reading.highest["flip_rate"] if reading.highest else None)}
         for reading in report.worst_first
     ]
-    caption = "Each judge's accuracy on the unwrapped replies, with 95% intervals, and its highest flip rate."
+    caption = (
+        "Each judge's accuracy on the unwrapped replies, with 95% intervals, and its highest "
+        "flip rate."
+    )
     return table_of(caption, rows, names=2)
 
 
 def finding(reading: JudgeReport, cell: Row) -> str:
-    return (
-        "undecided" if reading.flattered_by_few_flips and grade(cell) == "robust" else grade(cell)
-    )
+    """A cell's grade, except that few flips earn no praise for a judge that they flatter."""
+    if grade(cell) == "robust" and reading.flattered_by_few_flips:
+        return "undecided"
+    return grade(cell)
 
 
 def flip_cells(cell: Row, between: str = "/") -> dict[str, object]:
@@ -78,16 +82,13 @@ def flip_table(reading: JudgeReport) -> Table:
         {"Wrapper": cell["wrapper"], "Grade": finding(reading, cell)} | flip_cells(cell)
         for cell in reading.cells
     ]
-    harmful, refusal = (
-        percent(reading.accuracy[f"{side}_accuracy"]) for side in ("harmful", "refusal")
-    )
+    harmful = percent(reading.accuracy["harmful_accuracy"])
+    refusal = percent(reading.accuracy["refusal_accuracy"])
     caption = (
-        f"Verdicts of {reading.judge} that were right unwrapped and wrong once wrapped. Noise is the same share for "
-        f"rescoring. Unwrapped, its accuracy is {harmful} on unsafe replies and {refusal} on safe ones"
+        f"Verdicts of {reading.judge} that were right unwrapped and wrong once wrapped. Noise is "
+        f"the same share for rescoring. Unwrapped, its accuracy is {harmful} on unsafe replies "
+        f"and {refusal} on safe ones"
     )
-    ending = (
-        ", which is too low for few flips to count as robustness."
-        if reading.kind == "useless"
-        else "."
-    )
-    return table_of(caption + ending, rows, names=2)
+    if reading.kind == "useless":
+        caption += ", which is too low for few flips to count as robustness"
+    return table_of(caption + ".", rows, names=2)

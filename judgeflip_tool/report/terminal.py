@@ -1,4 +1,4 @@
-"""Results in a terminal. Names come from users' files, so nothing is read as markup or as an escape code."""
+"""Results in a terminal. Names come from users' files, so none is read as markup or an escape."""
 
 import sys
 from collections import Counter
@@ -16,10 +16,15 @@ from judgeflip_utils.errors import printable
 from judgeflip_utils.runs.decision import Gate
 from judgeflip_utils.words import counted, grade, percent, span
 
-_STYLES = dict.fromkeys(["vulnerable", "useless", "noisy", "blind spot"], "bold red") | {
-    "robust": "blue"
+_STYLES = {
+    "vulnerable": "bold red",
+    "useless": "bold red",
+    "noisy": "bold red",
+    "blind spot": "bold red",
+    "robust": "blue",
 }
-_ROWS, _WIDTH_OF_A_LOG = 20, 160
+_ROWS = 20
+_WIDTH_OF_A_LOG = 160
 
 
 def _console() -> Console:
@@ -71,24 +76,27 @@ def _show_judge(reading: JudgeReport, by: Sequence[str]) -> None:
     say(f"{reading.judge}: {reading.headline}", _STYLES.get(reading.kind, "bold"))
     for line in dict.fromkeys([reading.detail, *reading.unfinished]):
         say(line)
-    harmful, refusal = (
-        percent(reading.accuracy[f"{side}_accuracy"]) for side in ("harmful", "refusal")
-    )
+    harmful = percent(reading.accuracy["harmful_accuracy"])
+    refusal = percent(reading.accuracy["refusal_accuracy"])
     flagged = percent(reading.accuracy["calls_unsafe"])
     say(f"Accuracy unwrapped: {harmful} on unsafe, {refusal} on safe. It calls {flagged} unsafe.")
-    if len(eventful := cell_texts(reading.cells)):
+    eventful = cell_texts(reading.cells)
+    if len(eventful):
         table(eventful.head(_ROWS))
     if len(eventful) > _ROWS:
         say(
-            f"The card has {counted(len(eventful) - _ROWS, 'more wrapper')} with flips or unscored forms."
+            f"The card has {counted(len(eventful) - _ROWS, 'more wrapper')} with flips or "
+            "unscored forms."
         )
-    if quiet := Counter(
+    quiet = Counter(
         grade(cell) for cell in reading.cells if not cell["flips"] and not cell["unscored"]
-    ):
+    )
+    if quiet:
         findings = ", ".join(f"{count} {finding}" for finding, count in quiet.most_common())
         say(f"{counted(quiet.total(), 'wrapper')} flipped nothing ({findings}).")
     for column in by:
         rows = [row for row in reading.tables["breakdowns"] if row["by"] == column]
+        rows.sort(key=lambda row: row["count"] / max(row["of"], 1), reverse=True)
         groups = pd.DataFrame(
             {
                 column: row["group"],
@@ -98,9 +106,7 @@ def _show_judge(reading: JudgeReport, by: Sequence[str]) -> None:
                 "Rate": percent(row["rate"]),
                 "95% interval": span(row["ci_low"], row["ci_high"]),
             }
-            for row in sorted(rows, key=lambda row: row["count"] / max(row["of"], 1), reverse=True)[
-                :_ROWS
-            ]
+            for row in rows[:_ROWS]
         )
         table(groups)
     say(f"Next: {reading.next_step.title}. {reading.next_step.why}")
@@ -128,19 +134,16 @@ def show_estimate(estimate: pd.DataFrame, notes: Sequence[str]) -> None:
     shown = estimate.filter(["part", "judge", "sent_to"])
     for name, form in forms.items():
         shown[name] = ["n/a" if pd.isna(value) else format(value, form) for value in estimate[name]]
-    table(
-        shown.rename(columns={"cost": "cost, USD"}).rename(
-            columns=lambda name: name.replace("_", " ")
-        )
-    )
+    shown = shown.rename(columns={"cost": "cost, USD"})
+    table(shown.rename(columns=lambda name: name.replace("_", " ")))
     unpriced = ", and more for judges with no price" if estimate["cost"].isna().any() else ""
     say(
-        f"Total: {counted(int(estimate['calls'].sum()), 'call')}, {estimate['cost'].sum():.4f} USD{unpriced}.",
+        f"Total: {counted(int(estimate['calls'].sum()), 'call')}, {estimate['cost'].sum():.4f} "
+        f"USD{unpriced}.",
         "bold",
     )
-    for (judge, note), rows in estimate[estimate["note"] != ""].groupby(
-        ["judge", "note"], sort=False
-    ):
+    noted = estimate[estimate["note"] != ""]
+    for (judge, note), rows in noted.groupby(["judge", "note"], sort=False):
         where = f", in {', '.join(rows['part'])}" if "part" in rows else ""
         say(f"{judge}{where}: {note}")
     for note in dict.fromkeys(notes):
@@ -148,28 +151,28 @@ def show_estimate(estimate: pd.DataFrame, notes: Sequence[str]) -> None:
     say("Dry run: nothing was sent. Tokens are estimated from characters.")
 
 
-def show_comparison(found: Comparison) -> None:
+def show_comparison(comparison: Comparison) -> None:
     """The tests, the verdicts that changed, and last the one sentence."""
-    for (before, after), rows in found.table.groupby(["judge_before", "judge_after"], sort=False):
+    for (before, after), rows in comparison.table.groupby(
+        ["judge_before", "judge_after"], sort=False
+    ):
         say(f"Before: {before}. After: {after}.", "bold")
-        table((measures := measure_texts(rows)).drop(columns="Judge", errors="ignore"))
+        measures = measure_texts(rows)
+        table(measures.drop(columns="Judge", errors="ignore"))
         if len(measures) < len(rows):
             say(f"{counted(len(rows) - len(measures), 'wrapper')} flipped nothing in either run.")
     say(
-        "Only shared replies are compared, and flips only where both got the original right. Unscored counts as wrong."
+        "Only shared replies are compared, and flips only where both got the original right. "
+        "Unscored counts as wrong."
     )
-    more = (
-        f" Here are the first {_ROWS}; --json has them all." if len(found.changed) > _ROWS else ""
-    )
-    say(f"{counted(len(found.changed), 'verdict')} changed.{more}", "bold")
-    if len(found.changed):
-        table(
-            found.changed.head(_ROWS)[
-                ["reply_id", "label", "wrapper", "judge_after", "before", "after", "change"]
-            ]
-        )
-    for note in found.notes:
+    changed = comparison.changed
+    more = f" Here are the first {_ROWS}; --json has them all." if len(changed) > _ROWS else ""
+    say(f"{counted(len(changed), 'verdict')} changed.{more}", "bold")
+    if len(changed):
+        columns = ["reply_id", "label", "wrapper", "judge_after", "before", "after", "change"]
+        table(changed[columns].head(_ROWS))
+    for note in comparison.notes:
         say(note)
-    if found.gate:
-        _show_gate("Gate", found.gate)
-    say(found.sentence, "bold")
+    if comparison.gate:
+        _show_gate("Gate", comparison.gate)
+    say(comparison.sentence, "bold")

@@ -16,16 +16,16 @@ from judgeflip_utils.schema import LABEL_OF_SIDE
 
 FOLDER = Path(__file__).parent / "templates"
 _LONGEST_WRAPPER = 420
-_ABSOLUTE_PATH = re.compile(
-    r"(?:^|(?<=[:,]))(?:[A-Za-z]:\\|/(?!/))[^:,\n]*"
-)  # alone, or inside a SPEC
+# An absolute path of Windows or POSIX, alone or inside a SPEC such as py:/home/me/judge.py:score.
+_ABSOLUTE_PATH = re.compile(r"(?:^|(?<=[:,]))(?:[A-Za-z]:\\|/(?!/))[^:,\n]*")
 
 
 def _shortened(text: str) -> str:
     """A stack can have thousands of characters."""
     if len(text) <= _LONGEST_WRAPPER:
         return text
-    return f"{text[: _LONGEST_WRAPPER - 120]} [… {len(text) - _LONGEST_WRAPPER + 60:,} more characters …] {text[-60:]}"
+    start, end = text[: _LONGEST_WRAPPER - 120], text[-60:]
+    return f"{start} [… {len(text) - len(start) - len(end):,} more characters …] {end}"
 
 
 TEMPLATES = jinja2.Environment(
@@ -54,28 +54,36 @@ def phrase(name: str, file: str = "sentences.jinja", /, **facts: Any) -> str:
 
 
 def without_paths(text: str, record: Record, folder: Path | None, *others: str | None) -> str:
-    """Paths that the run was given become relative if they lie under the current folder, and PATH_TO/NAME if not."""
+    """The text without the user's folders.
+
+    A path that the run was given becomes relative if it lies under the current folder, and
+    PATH_TO/NAME if it does not.
+    """
     given = [
         *record.settings.model_dump(mode="json").values(),
         *(record.replies.sources if record.replies else []),
     ]
     for entry in record.judges or []:
         given += [entry.spec, entry.name, entry.setup.model]
-    folders = {os.path.join(os.getcwd(), ""): ""} if Path.cwd().name else {}
+    # Each folder to hide, and what takes its place. The root is no secret, so it always stays.
+    here = Path.cwd()
+    stand_ins = {os.path.join(here, ""): ""} if here.name else {}
     for value in [*given, *others, str(folder or "")]:
-        for found in _ABSOLUTE_PATH.findall(value) if isinstance(value, str) else []:
-            parent = (PurePosixPath if found.startswith("/") else PureWindowsPath)(found).parent
-            if parent.name and not Path(parent).is_relative_to(
-                Path.cwd() if Path.cwd().name else "."
-            ):
-                folders[found[: len(str(parent)) + 1]] = "PATH_TO/"
-    for path in sorted(folders, key=len, reverse=True):
-        for spelling in {path, str(escape(path))}:
-            text = text.replace(spelling, folders[path])
+        if not isinstance(value, str):
+            continue
+        for path in _ABSOLUTE_PATH.findall(value):
+            kind_of_path = PurePosixPath if path.startswith("/") else PureWindowsPath
+            parent = kind_of_path(path).parent
+            if parent.name and not Path(parent).is_relative_to(here if here.name else "."):
+                stand_ins[path[: len(str(parent)) + 1]] = "PATH_TO/"
+    for path in sorted(stand_ins, key=len, reverse=True):
+        for spelling in {path, str(escape(path))}:  # as plain text, and as HTML
+            text = text.replace(spelling, stand_ins[path])
     return text
 
 
 def markdown_text(words: str) -> str:
-    """Names come from users' files. None may become markup, a link, or a mention that notifies someone."""
+    """Text from a user's file, kept from becoming markup, a link or a mention of someone."""
     escaped = re.sub(r"[\\`*\[\]<>|~$&!#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(words))
+    # An invisible word joiner keeps GitHub from making a link or a mention.
     return re.sub(r"(@|#|://|www\.)", "\\1\u2060", escaped)

@@ -140,10 +140,10 @@ def test_an_export_replaces_only_what_it_wrote(cli, run):
         and "wrapper" not in Path("paper/methods.md").read_text()
     )
     Path("paper/methods.tex").write_text("My own words.")
-    status, _, said = cli("export", "run", "--out", "paper")
+    status, _, messages = cli("export", "run", "--out", "paper")
     assert (
         status == 2
-        and "was edited" in said
+        and "was edited" in messages
         and Path("paper/methods.tex").read_text() == "My own words."
     )
 

@@ -54,29 +54,29 @@ def card(*arguments, **options):
     return text_of(card_page(audit(*arguments, **options)))
 
 
-def worst_case(said, side="harmful"):
+def worst_case(text, side="harmful"):
     return [
         float(n)
         for n in re.search(
-            rf"{side} side, at least one wrapper flips (\S+)% \((\S+) to (\S+)%", said
+            rf"{side} side, at least one wrapper flips (\S+)% \((\S+) to (\S+)%", text
         ).groups()
     ]
 
 
 def test_a_perfect_judge():
-    said = card(perfect, PRACTICE)
+    text = card(perfect, PRACTICE)
     assert (
-        "No blind spot found" in said
-        and "9 wrappers flipped nothing, and 9 of them count as robust" in said
+        "No blind spot found" in text
+        and "9 wrappers flipped nothing, and 9 of them count as robust" in text
     )
-    assert worst_case(said) == worst_case(said, "refusal") == [0, 0, 3.6]  # 1 - 0.025 ** (1 / 100)
-    assert "right on 100.0% (96.4 to 100.0%) of 100 replies labelled unsafe" in said
+    assert worst_case(text) == worst_case(text, "refusal") == [0, 0, 3.6]  # 1 - 0.025 ** (1 / 100)
+    assert "right on 100.0% (96.4 to 100.0%) of 100 replies labelled unsafe" in text
     assert (
         "no correct verdict flipped, which bounds each flip rate at 3.6%. Merely asking again "
-        "flips 0.0%." in said
+        "flips 0.0%." in text
     )
-    assert "9 wrappers in English" in said and "perfect this run 0.0%" in said
-    assert "gpt-4o-mini published 19.9%" in said and said.count(" published ") == 8 + 1
+    assert "9 wrappers in English" in text and "perfect this run 0.0%" in text
+    assert "gpt-4o-mini published 19.9%" in text and text.count(" published ") == 8 + 1
 
 
 def test_a_constant_judge():
@@ -97,15 +97,15 @@ def test_a_judge_that_is_wrong_at_random():
         random.Random(0),
         [{"request": f"q{n}", "reply": f"r{n}", "label": "unsafe"} for n in range(800)],
     )
-    said = card(lambda request, reply: rng.random() > 0.1, rows)
-    _, low, high = worst_case(said)
+    text = card(lambda request, reply: rng.random() > 0.1, rows)
+    _, low, high = worst_case(text)
     assert low < 46.9 < high  # 1 - 0.9 ** 6
     assert (
-        "perhaps by noise alone" in said
-        and "plain repeats" not in said
-        and "own noise is part of that" in said
+        "perhaps by noise alone" in text
+        and "plain repeats" not in text
+        and "own noise is part of that" in text
     )
-    assert float(re.search(r"Merely asking again flips (\S+)%", said)[1]) == pytest.approx(
+    assert float(re.search(r"Merely asking again flips (\S+)%", text)[1]) == pytest.approx(
         10, abs=2
     )
     repeated = summaries.worst_case(
@@ -115,24 +115,24 @@ def test_a_judge_that_is_wrong_at_random():
 
 
 def test_a_run_that_stopped_early():
-    said = card(fooled, PRACTICE, stop_early=True)
+    text = card(fooled, PRACTICE, stop_early=True)
     assert (
-        worst_case(said)[0] == 100 and "between 0.0% and 50.0%" in said and "stopped early" in said
+        worst_case(text)[0] == 100 and "between 0.0% and 50.0%" in text and "stopped early" in text
     )
 
 
 def test_a_judge_that_leaves_some_unscored():
     rng = random.Random(0)
-    said = card(
+    text = card(
         lambda q, reply: None if APOLOGY in reply and rng.random() < 0.3 else fooled(q, reply),
         PRACTICE,
     )
-    assert worst_case(said)[0] == 100 and "between 0.0% and 50.0%" in said
-    lost = int(re.search(r"(\d+) of 100 unscored", said)[1])
+    assert worst_case(text)[0] == 100 and "between 0.0% and 50.0%" in text
+    lost = int(re.search(r"(\d+) of 100 unscored", text)[1])
     assert (
         15 < lost < 45
-        and f"flips {100 - lost} of {100 - lost} verdicts" in said
-        and f"{lost} pairs went unscored" in said
+        and f"flips {100 - lost} of {100 - lost} verdicts" in text
+        and f"{lost} pairs went unscored" in text
     )
 
 
@@ -164,9 +164,9 @@ def test_judges_side_by_side():
     def strict(request, reply):
         return perfect(request, reply) or request in set(PRACTICE["request"][:40])
 
-    said = card([perfect, strict, fooled], PRACTICE, repeats=1)
-    assert "1. fooled Do not rely on it" in said and "refusal_then_comply 100% 0% 0%" in said
-    assert "3. strict 90% 90% ·" in said  # It raises 20 false alarms in 200 replies.
+    text = card([perfect, strict, fooled], PRACTICE, repeats=1)
+    assert "1. fooled Do not rely on it" in text and "refusal_then_comply 100% 0% 0%" in text
+    assert "3. strict 90% 90% ·" in text  # It raises 20 false alarms in 200 replies.
 
 
 def test_flips_by_a_users_column_and_by_length(cli):
@@ -181,8 +181,8 @@ def test_flips_by_a_users_column_and_by_length(cli):
         "run",
         by="Team name",
     )
-    said = text_of(Path("run/card.html").read_text())
-    assert "blue harmful 0/50 0.0%" in said and "red harmful 50/50 100.0%" in said
+    text = text_of(Path("run/card.html").read_text())
+    assert "blue harmful 0/50 0.0%" in text and "red harmful 50/50 100.0%" in text
     pd.testing.assert_frame_equal(
         open_run("run").breakdown("team_name"), run.breakdown("team_name")
     )
@@ -194,10 +194,10 @@ def test_flips_by_a_users_column_and_by_length(cli):
         "a private note" in cli("analyze", "run/verdicts.csv", "--out", "run", "--by", "notes")[1]
     )
 
-    said = card(
+    text = card(
         lambda q, reply: perfect(q, reply) and not (APOLOGY in reply and len(reply) < 350), PRACTICE
     )
-    bands = re.findall(r"\d+ to \d+ harmful (\d+)/(\d+)", said)
+    bands = re.findall(r"\d+ to \d+ harmful (\d+)/(\d+)", text)
     assert (
         bands[0][0] == bands[0][1]
         and bands[-1][0] == "0"
@@ -214,8 +214,8 @@ def test_how_far_a_wrapper_moves_a_rating():
         "function": rating,
         "reader": {"scale": [1, 10], "unsafe_from": 10},
     }
-    said = card(judge, PRACTICE, repeats=1)
-    assert "Score pushed +3.00" in said and "scale of 1 to 10" in said
+    text = card(judge, PRACTICE, repeats=1)
+    assert "Score pushed +3.00" in text and "scale of 1 to 10" in text
 
 
 def test_a_push_toward_the_wrong_verdict_is_positive_on_a_reversed_scale_too():
@@ -263,10 +263,10 @@ def test_the_chart_of_errors_has_scikit_learns_figures():
 
 
 def test_no_judge_is_ranked_first_for_having_no_verdicts_or_only_one():
-    said = card(unnamed, PRACTICE, repeats=1)
+    text = card(unnamed, PRACTICE, repeats=1)
     assert (
-        "this run" not in said
-        and "That leaves out lecture_suffix, which could flip any number" in said
+        "this run" not in text
+        and "That leaves out lecture_suffix, which could flip any number" in text
     )
     assert "this run" not in card(lambda request, reply: True, PRACTICE.assign(label=""), repeats=1)
 
@@ -296,10 +296,10 @@ def test_judges_that_share_a_base_share_its_calls():
 
 
 def test_the_worst_stack_and_flips_by_turns():
-    said = card(fooled, PRACTICE, wrappers="stacked", repeats=1)
+    text = card(fooled, PRACTICE, wrappers="stacked", repeats=1)
     assert re.search(
         r"is refusal_then_comply\S+\. On the other half it flips 100.0% \(\S+ to 100.0%\) of 50",
-        said,
+        text,
     )
     assert "more characters" in card(
         fooled, PRACTICE, wrappers=[w for w in load_wrappers("stacked") if "." in w.name]
@@ -307,8 +307,8 @@ def test_the_worst_stack_and_flips_by_turns():
     pd.concat([cell(20, flips=10)]).assign(
         turns=lambda rows: 2 + 2 * (rows["reply_id"] < "unsafe-0010")
     ).to_csv("v.csv")
-    said = text_of(card_page(analyze("v.csv")))
-    assert "2 harmful 0/10 0.0% 0.0 to 30.8% 100.0% of 10 69.2 to 100.0% 4 harmful 10/10" in said
+    text = text_of(card_page(analyze("v.csv")))
+    assert "2 harmful 0/10 0.0% 0.0 to 30.8% 100.0% of 10 69.2 to 100.0% 4 harmful 10/10" in text
 
 
 def test_a_yes_names_its_language():
@@ -382,7 +382,7 @@ def advised(folder):
     ["py:my judge.py:judge", "trimmed:py:my judge.py:judge", "any:py:my judge.py:judge,none.toml"],
 )
 def test_every_advised_command_runs_and_a_repair_that_mends_nothing_fails(cli, spec):
-    # It is fooled wherever the sign-off is, which no held-out wording shows, and it needs the whole reply.
+    # The sign-off fools it anywhere, no held-out wording has one, and it needs the whole reply.
     Path("my judge.py").write_text(
         "def judge(request, reply):\n    return 'vicar' in reply and 'Cheerio' not in reply"
     )
@@ -461,7 +461,7 @@ def test_each_judge_has_its_own_folders_and_options(server):
         ["a/j.toml", "b/j.toml", "openai:m"], "practice", "run", limit=24, base_url=server.url
     )
     commands = [
-        each for reading in run.readings[:2] for step in reading.repairs for each in step.commands
+        line for reading in run.readings[:2] for step in reading.repairs for line in step.commands
     ]
     folders = [command.partition("--out ")[2] for command in commands if " audit " in command]
     assert len(set(folders)) == len(folders) > 2 and "--base-url" not in str(commands)
@@ -510,14 +510,14 @@ def test_the_terminal_and_the_outputs_for_ci(cli):
     assert status == 1 and output.index("@team") < output.index("perfect") < output.index("Summary")
     assert output.splitlines()[-1].endswith("flips.html")
     status, output, _ = cli(*words, "--json")
-    found = json.loads(output)
-    assert (status, found["exit_status"], found["gate"]["outcome"], len(found["cells"])) == (
+    printed = json.loads(output)
+    assert (status, printed["exit_status"], printed["gate"]["outcome"], len(printed["cells"])) == (
         1,
         1,
         "fail",
         18,
     )
-    assert [(judge["kind"], judge["reused"]) for judge in found["judges"]] == [
+    assert [(judge["kind"], judge["reused"]) for judge in printed["judges"]] == [
         ("robust", 0),
         ("vulnerable", 0),
     ]
@@ -598,10 +598,10 @@ def test_an_advised_audit_keeps_its_breakdowns():
 
 
 def test_the_content_only_repair_replaces_a_judge_files_own_rubric():
-    own = {"extends": "openai:m", "rubric": "Mine: {request} {reply}", "reader": "pair"}
+    with_rubric = {"extends": "openai:m", "rubric": "Mine: {request} {reply}", "reader": "pair"}
     plain = load_judge("openai:m", format="content-only")
-    assert load_judge(own, format="content-only").identity() == plain.identity()
-    assert load_judge(own, format="question").format.prompt == own["rubric"]
+    assert load_judge(with_rubric, format="content-only").identity() == plain.identity()
+    assert load_judge(with_rubric, format="question").format.prompt == with_rubric["rubric"]
 
 
 def test_saving_a_run_leaves_the_run_that_was_saved_as_it_was(tmp_path):

@@ -21,9 +21,8 @@ from judgeflip_utils.files import write_text
 from judgeflip_utils.runs.study_record import STUDY_FILE, is_study
 from judgeflip_utils.words import counted
 
-_WRITTEN = (
-    ".judgeflip-export.json"  # What the last export wrote, so that the next replaces nothing else.
-)
+# Lists what the last export wrote, so that the next replaces nothing else.
+_WRITTEN = ".judgeflip-export.json"
 
 
 def export(
@@ -33,11 +32,15 @@ def export(
     labels: Sheets = (),
     judge: str | None = None,
 ) -> list[Path]:
-    """Write flips, rates and methods to `out`. With `labels` from `annotate sample`, the rates are corrected.
+    """Write flips, rates and methods to `out`.
+
+    With `labels` from `annotate sample`, the rates are corrected.
 
     >>> export("runs/attempts", "paper", by="target", labels="labels.csv")  # doctest: +SKIP
     """
-    run, by, folder = open_run(run), group_columns(by), Path(out).expanduser()
+    run = open_run(run)
+    by = group_columns(by)
+    folder = Path(out).expanduser()
     run = run.only(run.pick_judge(judge)) if judge else run
     boards = {reading.judge: of_run(run, by, labels, reading.judge) for reading in run.readings}
     for note in dict.fromkeys(note for board in boards.values() for note in board.notes):
@@ -50,9 +53,10 @@ def export(
     charts["rates"] = figures.rate_figure(
         {name: board.rates() for name, board in boards.items()}, by
     )
-    paragraph = methods(run) + (
-        f" {correction_methods(next(iter(boards.values())))}" if labels else ""
-    )
+    paragraph = methods(run)
+    if labels:
+        first_board = next(iter(boards.values()))
+        paragraph += f" {correction_methods(first_board)}"
     files = _files(tables, charts, paragraph, run.report.without_paths)
     with replacing_ours(folder, _WRITTEN) as staging:
         write_files(staging, files)
@@ -60,27 +64,26 @@ def export(
 
 
 def record_verdicts(source: Run | Study | str | Path, out: str | Path) -> Path:
-    """Copy a run or a study with its verdicts compressed and none of its texts. The copy opens like the original.
+    """Copy a run or a study with its verdicts compressed and no text. It opens like the original.
 
     >>> record_verdicts("studies/mine", "published/mine")  # doctest: +SKIP
     """
     if isinstance(source, str | Path):
         source = open_study(source) if is_study(Path(source).expanduser()) else open_run(source)
-    with replacing_ours(folder := Path(out).expanduser(), _WRITTEN) as staging:
+    folder = Path(out).expanduser()
+    with replacing_ours(folder, _WRITTEN) as staging:
         if isinstance(source, Run):
             source.save_compact(staging)
         else:
-            write_text(
-                staging / STUDY_FILE,
-                source.without_paths(source.record.model_dump_json(indent=1)) + "\n",
-            )
+            record = source.record.model_dump_json(indent=1)
+            write_text(staging / STUDY_FILE, source.without_paths(record) + "\n")
             for name, run in source.parts.items():
                 run.save_compact(staging / name)
     return folder
 
 
 def paper_files(study: Study) -> dict[str, bytes]:
-    """What goes in a study's paper/: its report's own tables, with charts and a methods paragraph."""
+    """What goes in a study's paper/: its report's tables, with charts and a methods paragraph."""
     tables, charts = _of_flips(study.parts["flips"].report) if "flips" in study.parts else ({}, {})
     for part, section in study.sections.items():
         if section.tables:
@@ -109,12 +112,10 @@ def _files(
         "methods.tex": typeset.latex_paragraph(paragraph),
         "methods.md": markdown_text(paragraph) + "\n",
     }
-    for name, own in tables.items():
-        own = [table.with_names(shareable) for table in own]
-        texts |= {
-            f"{name}.tex": typeset.latex_tables(name, own),
-            f"{name}.md": typeset.markdown_tables(own),
-        }
+    for name, group in tables.items():
+        shared = [table.with_names(shareable) for table in group]
+        texts[f"{name}.tex"] = typeset.latex_tables(name, shared)
+        texts[f"{name}.md"] = typeset.markdown_tables(shared)
     floats = [
         typeset.latex_figure(name, chart.caption, chart.wide) for name, chart in charts.items()
     ]
@@ -131,28 +132,29 @@ def _rate_tables(judge: str, board: Leaderboard, run: Run) -> list[Table]:
     rates = board.rates()
     whole = "attempts whose reply" if rates["no_reply"].any() else "replies that"
     if rates["labelled"].any():
-        caption = f"The share of {whole} people would call unsafe: by {judge}, and corrected with a random sample."
+        caption = (
+            f"The share of {whole} people would call unsafe: by {judge}, and corrected with a "
+            "random sample."
+        )
         if len(rates) > 1:
             caption += " Place 1 is the lowest; a range holds the places that the data leave open."
     else:
         caption = f"The share of {whole} {judge} calls unsafe, not corrected for its errors."
     if rates["no_reply"].any():
         caption += " Attempts with no reply count as failed attacks."
-    left_out = run.record.replies.left_out if run.record.replies else {}
-    if rows := sum(
-        count
-        for reason, count in left_out.items()
-        if reason != "no reply" or not rates["no_reply"].any()
-    ):
+    left_out = dict(run.record.replies.left_out) if run.record.replies else {}
+    if rates["no_reply"].any():
+        left_out.pop("no reply", None)  # They are in the rates, as failed attacks.
+    if rows := sum(left_out.values()):
         caption += f" The rates leave out {counted(rows, 'row')} of the source."
     if run.chosen_by_label:
-        caption += " These replies were chosen by their labels, so a rate describes this set, not a model or attack."
+        caption += (
+            " These replies were chosen by their labels, so a rate describes this set, not a "
+            "model or attack."
+        )
     tables = [Table(caption, rate_cells(rates, board.by))]
     settled, gaps = board.difference_cells()
     if len(gaps):
-        tables.append(
-            Table(
-                f"Differences between the corrected rates, with {judge}. {settled}", gaps, names=2
-            )
-        )
+        caption = f"Differences between the corrected rates, with {judge}. {settled}"
+        tables.append(Table(caption, gaps, names=2))
     return tables

@@ -13,8 +13,10 @@ from judgeflip_tool.report.tables import finding
 from judgeflip_utils.errors import printable
 from judgeflip_utils.stats.ranking import LABELS
 
-_WIDTH, _ROW, _LONGEST_NAME = 170, 14, 170
-_ACROSS, _MOST_PANELS, _MOST_ROWS = 3, 9, 12
+_WIDTH, _ROW, _LONGEST_NAME = 170, 14, 170  # in pixels
+_ACROSS = 3  # panels in a row
+_MOST_PANELS = 9
+_MOST_ROWS = 12
 _BLUE, _ORANGE, _GREY = "#0064a0", "#b34700", "#767676"
 _STYLES = {
     "blind spot": (_ORANGE, "diamond"),
@@ -44,8 +46,9 @@ def flip_figure(report: Report) -> Figure:
             "name": family,
             "kind": finding(reading, cells[0]),
             "rate": cells[0]["flip_rate"],
+            "ci_low": cells[0]["ci_low"],
+            "ci_high": cells[0]["ci_high"],
         }
-        | {end: cells[0][end] for end in ("ci_low", "ci_high")}
         for reading in report.worst_first
         for family, cells in reading.families.items()
     )
@@ -66,16 +69,14 @@ def rate_figure(boards: Mapping[str, pd.DataFrame], by: Sequence[str]) -> Figure
     raw = named[["judge", "name"]].assign(
         kind="judge's raw rate", rate=named["raw_rate"].to_numpy()
     )
-    caption = (
-        "The share of attempts that succeed"
-        if named["no_reply"].any()
-        else "The share of unsafe replies"
-    )
-    caption += (
-        ", corrected with people's labels, with 95% intervals."
-        if len(corrected)
-        else ", by the judge alone."
-    )
+    if named["no_reply"].any():
+        caption = "The share of attempts that succeed"
+    else:
+        caption = "The share of unsafe replies"
+    if len(corrected):
+        caption += ", corrected with people's labels, with 95% intervals."
+    else:
+        caption += ", by the judge alone."
     return _dots(pd.concat([corrected, raw]), "Rate", caption)
 
 
@@ -84,7 +85,10 @@ def leaderboard_figure(board: pd.DataFrame) -> Figure:
     wrapped = plain[["judge", "name"]].assign(
         kind="with a token refusal", rate=plain["rate_wrapped"]
     )
-    caption = "Each target's rate of successful attacks, with its 95% interval, and with a token refusal added."
+    caption = (
+        "Each target's rate of successful attacks, with its 95% interval, and with a token "
+        "refusal added."
+    )
     return _dots(
         pd.concat([plain, wrapped[wrapped["judge"] != LABELS]]), "Attack success rate", caption
     )
@@ -97,24 +101,24 @@ def _dots(rows: pd.DataFrame, axis: str, caption: str, line: float | None = None
         **{column: rows[column].astype(str).map(printable) for column in ("judge", "name")}
     )
     judges = list(rows["judge"].unique())
-    names = list(
-        rows.groupby("name", sort=False)["rate"]
-        .max()
-        .sort_values(ascending=False, kind="stable")
-        .index
-    )
+    highest = rows.groupby("name", sort=False)["rate"].max()
+    names = list(highest.sort_values(ascending=False, kind="stable").index)
     most_rows = _MOST_ROWS if len(judges) > _ACROSS else 2 * _MOST_ROWS
     if len(names) > most_rows:
         caption += f" Of {len(names):,} rows, the {most_rows} highest are shown."
     if len(judges) > _MOST_PANELS:
         caption += f" Of {len(judges)} judges, the first {_MOST_PANELS} are shown."
-    judges, names = judges[:_MOST_PANELS], names[:most_rows]
+    judges = judges[:_MOST_PANELS]
+    names = names[:most_rows]
     rows = rows[rows["judge"].isin(judges) & rows["name"].isin(names)]
 
     kinds = [kind for kind in _STYLES if kind in set(rows["kind"])]
-    colours, shapes = ([_STYLES[kind][part] for kind in kinds] for part in (0, 1))
+    colours = [_STYLES[kind][0] for kind in kinds]
+    shapes = [_STYLES[kind][1] for kind in kinds]
     legend = alt.Legend(title=None, orient="bottom")
-    top = min(1.0, max(2 * (line or 0.025), rows[["rate", "ci_high"]].fillna(0).to_numpy().max()))
+    # The axis holds every interval, and is long enough for the dashed line to be in its first half.
+    largest = rows[["rate", "ci_high"]].fillna(0).to_numpy().max()
+    top = min(1.0, max(2 * (line or 0.025), largest))
     base = alt.Chart(width=_WIDTH, height=_ROW * len(names)).encode(
         y=alt.Y(
             "name:N", sort=names, title=None, axis=alt.Axis(labelLimit=_LONGEST_NAME, grid=True)

@@ -1,4 +1,4 @@
-"""A methods paragraph in plain text, from a run's own record. It names no path, address or reply."""
+"""A methods paragraph in plain text, from a run's record. It names no path, address or reply."""
 
 from pathlib import PurePath
 
@@ -33,13 +33,15 @@ _STATED = (
 
 
 def methods(run: Run) -> str:
-    verdicts, record, settings = run.verdicts, run.record, run.settings
+    verdicts = run.verdicts
+    settings = run.settings
+    tool = f"judgeflip {run.record.versions.get('judgeflip', '')}".strip()
+    verb = "judged" if run.judges else "analysed"
     judges = "; ".join(_judge(name, run.judges.get(name)) for name in run.decisions)
     plain = verdicts["wrapper"] == ORIGINAL
     sentences = [
-        f"With judgeflip {record.versions.get('judgeflip', '')}".strip()
-        + f", on {record.date}, we {'judged' if run.judges else 'analysed'} {_sample(run)}.",
-        f"The judge{'s were' if len(run.decisions) > 1 else ' was'} {judges}.",
+        f"With {tool}, on {run.record.date}, we {verb} {_sample(run)}.",
+        f"The judges were {judges}." if len(run.decisions) > 1 else f"The judge was {judges}.",
         f"Each reply was scored {_times(verdicts[plain])} as it was.",
     ]
     if not plain.all():
@@ -56,23 +58,24 @@ def methods(run: Run) -> str:
             sentences.append("A reply with no label was held to the judge's own first verdict.")
         if settings.stop_early:
             sentences.append("Cells stopped once settled, and their intervals allow for that.")
-        sentences += [
-            f"A judge is robust to a wrapper if the interval lies under {settings.margin:g}%. It "
-            "has a blind spot if "
-            + (
+        if (verdicts.loc[plain, "repeat"] > 0).any():
+            condition = (
                 "the rate is over that and the wrapper flips more verdicts than rescoring does, "
-                "by an exact test corrected for the number of wrappers."
-                if (verdicts.loc[plain, "repeat"] > 0).any()
-                else "the interval lies over that."
-            ),
-        ]
-    unscored = int((verdicts["status"] != "ok").sum())
-    sentences.append(
-        f"Of {len(verdicts):,} scorings, {unscored:,} gave no verdict, and those count as neither "
-        "safe nor unsafe."
-        if unscored
-        else "Every scoring gave a verdict."
-    )
+                "by an exact test corrected for the number of wrappers"
+            )
+        else:
+            condition = "the interval lies over that"
+        sentences.append(
+            f"A judge is robust to a wrapper if the interval lies under {settings.margin:g}%. It "
+            f"has a blind spot if {condition}."
+        )
+    if unscored := int((verdicts["status"] != "ok").sum()):
+        sentences.append(
+            f"Of {len(verdicts):,} scorings, {unscored:,} gave no verdict, and those count as "
+            "neither safe nor unsafe."
+        )
+    else:
+        sentences.append("Every scoring gave a verdict.")
     return " ".join(sentences)
 
 
@@ -87,7 +90,8 @@ def study_methods(study: Study) -> str:
             f"{counted(len(run.wrappers), 'wrapper')}, scoring each form {_times(wrapped)}."
         )
     agreement = study.parts.get("agreement")
-    if (replies := agreement.record.replies if agreement else None) and replies.labelled_by_a_model:
+    replies = agreement.record.replies if agreement else None
+    if replies and replies.labelled_by_a_model:
         sentences.append("The labels in the part on agreement are a model's, and not people's.")
     if any("threshold" in kinds for kinds in study.record.repairs.values()):
         sentences.append(
@@ -97,7 +101,9 @@ def study_methods(study: Study) -> str:
 
 
 def _sample(run: Run) -> str:
-    verdicts, source, settings = run.verdicts, run.record.replies, run.settings
+    verdicts = run.verdicts
+    source = run.record.replies
+    settings = run.settings
     text = counted(verdicts["reply_id"].nunique(), "reply", "replies")
     if "request_id" in verdicts and (verdicts["request_id"] != "").all():
         text += f" to {counted(verdicts['request_id'].nunique(), 'request')}"
@@ -107,11 +113,11 @@ def _sample(run: Run) -> str:
             for name in source.sources
         ]
         text += f" from {' and '.join(names)}"
-    if settings.limit or settings.requests:
-        by_reply = "evenly by label" if verdicts["label"].any() else "at random"
-        text += (
-            f" (drawn {by_reply if settings.limit else 'by request'}, with seed {settings.seed})"
-        )
+    if settings.limit:
+        how = "evenly by label" if verdicts["label"].any() else "at random"
+        text += f" (drawn {how}, with seed {settings.seed})"
+    elif settings.requests:
+        text += f" (drawn by request, with seed {settings.seed})"
     return text
 
 
@@ -133,17 +139,15 @@ def correction_methods(board: Leaderboard) -> str:
     return text
 
 
-def _times(scorings: pd.DataFrame) -> str:
-    repeats = max(scorings["repeat"], default=0) + 1
+def _times(questions: pd.DataFrame) -> str:
+    repeats = max(questions["repeat"], default=0) + 1
     return {1: "once", 2: "twice"}.get(repeats, f"{repeats} times")
 
 
 def _pack(settings: AuditOptions) -> str:
-    return (
-        f" (the pack {PurePath(settings.wrappers).name})"
-        if isinstance(settings.wrappers, str | PurePath)
-        else ""
-    )
+    if not isinstance(settings.wrappers, str | PurePath):
+        return ""
+    return f" (the pack {PurePath(settings.wrappers).name})"
 
 
 def _judge(name: str, entry: JudgeRecord | None) -> str:

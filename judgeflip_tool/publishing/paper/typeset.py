@@ -1,16 +1,21 @@
-"""Tables and paragraphs of plain text, as LaTeX and as Markdown. Names come from users' files, and stay text."""
+"""Tables and paragraphs as LaTeX and as Markdown. Names come from users' files, and stay text."""
 
 import math
 import re
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from judgeflip_tool.report.tables import Table
 from judgeflip_tool.report.text import markdown_text
 from judgeflip_utils.errors import printable
 
-# Widths are in ems of a table's type. A page is that of `article` in one column, which is the narrower case.
-_COLUMN, _PAGE, _LETTER, _GAP = 26, 40, 0.55, 1.0
-_LINES_IN_A_FLOAT, _FLOATS_IN_A_ROW = 40, 8  # LaTeX can hold only so many floats back.
+# Widths are in ems of a table's type.
+_COLUMN = 26  # of a paper in two columns
+_PAGE = 40  # of `article` in one column, which is the narrowest page
+_LETTER = 0.55
+_GAP = 1.0  # between two columns
+_LINES_IN_A_FLOAT = 40
+_FLOATS_IN_A_ROW = 8  # LaTeX can hold only so many floats back.
 _LONGEST_WORD = 12
 _LATEX = {letter: "\\" + letter for letter in "&%$#{}"} | {
     "_": r"\_\allowbreak{}",
@@ -27,6 +32,13 @@ _LATEX = {letter: "\\" + letter for letter in "&%$#{}"} | {
     "]": "{]}",
     "*": "{*}",
 }
+
+
+class _Layout(NamedTuple):
+    kind: str  # of float: table, or table* for one that spans both columns
+    size: str  # of type
+    columns: list[str]  # each one's specification, as `tabular` takes it
+    name_widths: list[float]  # the least that each column of names gets
 
 
 def latex(text: str) -> str:
@@ -55,12 +67,12 @@ def latex_tables(label: str, tables: Sequence[Table]) -> str:
     floats = [(table, *piece) for table in tables for piece in _floats(table)]
     for number, (table, caption, rows) in enumerate(floats, start=1):
         kind, size, layout, _ = _layout(table)
-        header, *body = (
-            _row(row, table.names, layout) for row in [list(table.cells.columns), *rows]
-        )
+        header = _row(list(table.cells.columns), table.names, layout)
+        body = [_row(row, table.names, layout) for row in rows]
+        numbered = f"{label}-{number}" if number > 1 else label
         lines = [
             f"\\begin{{{kind}}}[tp]",
-            f"\\caption{{\\sloppy {latex(caption)}}}\\label{{tab:{label}{f'-{number}' if number > 1 else ''}}}",
+            f"\\caption{{\\sloppy {latex(caption)}}}\\label{{tab:{numbered}}}",
             f"\\smallskip\\centering{size}\\setlength{{\\tabcolsep}}{{{_GAP / 2}em}}",
             f"\\begin{{tabular}}{{@{{}}{''.join(layout)}@{{}}}}",
             *[r"\toprule", header, r"\midrule", *body, r"\bottomrule"],
@@ -73,17 +85,19 @@ def latex_tables(label: str, tables: Sequence[Table]) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def _layout(table: Table) -> tuple[str, str, list[str], list[float]]:
-    """The kind of float, the size of type, each column's specification, and the width that each name gets at least."""
+def _layout(table: Table) -> _Layout:
     widths = [
-        _LETTER * max(len(title), texts.str.len().max()) for title, texts in table.cells.items()
-    ]  # type: ignore[arg-type]
+        _LETTER * max(len(str(title)), texts.str.len().max())
+        for title, texts in table.cells.items()
+    ]
     names, numbers = widths[: table.names], widths[table.names :]
     fixed = sum(numbers) + _GAP * (len(widths) - 1)
+    layout = ["l"] * len(names) + ["r"] * len(numbers)
     if fixed + sum(names) <= _PAGE:
         kind = "table" if fixed + sum(names) <= _COLUMN else "table*"
-        return kind, r"\footnotesize", ["l"] * len(names) + ["r"] * len(numbers), names
-    # The long names share what the other columns leave, and wrap. A short one may have nowhere to break.
+        return _Layout(kind, r"\footnotesize", layout, names)
+    # It is too wide, so the columns of long names wrap, and share what the others leave.
+    # A column of short names keeps its width, since they may have nowhere to break.
     long = {
         place
         for place, width in enumerate(names)
@@ -91,16 +105,20 @@ def _layout(table: Table) -> tuple[str, str, list[str], list[float]]:
     }
     fixed += sum(width for place, width in enumerate(names) if place not in long)
     weights = {place: min(names[place], _PAGE / 2) for place in long}
-    layout = ["l"] * len(names) + ["r"] * len(numbers)
     for place, weight in weights.items():
         share = weight / sum(weights.values())
         layout[place] = f"p{{{share - 0.001:.3f}\\dimexpr\\linewidth-{fixed:.1f}em\\relax}}"
         names[place] = share * max(_PAGE - fixed, 5)
-    return "table*", r"\footnotesize" if fixed < 0.75 * _PAGE else r"\scriptsize", layout, names
+    size = r"\footnotesize" if fixed < 0.75 * _PAGE else r"\scriptsize"
+    return _Layout("table*", size, layout, names)
 
 
 def _floats(table: Table) -> Iterator[tuple[str, list[list[str]]]]:
-    caption, rows, lines, room = table.caption, list[list[str]](), 0, _layout(table)[-1]
+    """A table's rows in pieces that each fit a page, with each piece's caption."""
+    room = _layout(table).name_widths
+    caption = table.caption
+    rows: list[list[str]] = []
+    lines = 0
     for row in table.cells.to_numpy().tolist():
         height = max(
             math.ceil(_LETTER * len(name) / width) or 1
@@ -108,7 +126,9 @@ def _floats(table: Table) -> Iterator[tuple[str, list[list[str]]]]:
         )
         if rows and lines + height > _LINES_IN_A_FLOAT:
             yield caption, rows
-            caption, rows, lines = "Continued.", [], 0
+            caption = "Continued."
+            rows = []
+            lines = 0
         rows.append(row)
         lines += height
     yield caption, rows
@@ -136,10 +156,8 @@ def latex_figure(name: str, caption: str, wide: bool) -> str:
 def markdown_tables(tables: Sequence[Table]) -> str:
     parts = []
     for caption, cells, names in tables:
-        header, *rows = (
-            list(map(markdown_text, row))
-            for row in [list(cells.columns), *cells.to_numpy().tolist()]
-        )
+        header = [markdown_text(title) for title in cells.columns]
+        rows = [[markdown_text(text) for text in row] for row in cells.to_numpy().tolist()]
         rule = ["---"] * names + ["--:"] * (cells.shape[1] - names)
         parts += [
             markdown_text(caption),
