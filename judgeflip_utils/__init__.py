@@ -50,7 +50,7 @@ _HOMES = {
 }
 __all__ = [name for names in _HOMES.values() for name in names]
 
-# Libraries that import tqdm.auto would put this at the top of every notebook. Text progress bars serve as well.
+# Libraries that import tqdm.auto would print this atop every notebook. Plain bars serve as well.
 warnings.filterwarnings("ignore", "IProgress not found")
 
 

@@ -26,16 +26,12 @@ def practice() -> pd.DataFrame:
 
 
 def balanced_sample(replies: pd.DataFrame, size: int, seed: int) -> pd.DataFrame:
-    """Labels take turns, so the sample is as even as they allow, and a larger sample holds every smaller one."""
-    # The practice set's conversations are drawn last, so that they change no sample of its single exchanges.
-    last = (
-        replies["reply_id"].str.startswith("practice-chat-")
-        if "reply_id" in replies
-        else [False] * len(replies)
-    )
-    first, rng = np.flatnonzero(~np.array(last, dtype=bool)), np.random.default_rng(seed)
-    shuffled = replies.iloc[[*first[rng.permutation(len(first))], *np.flatnonzero(last)]]
-    turn = shuffled.groupby("label").cumcount()
-    return replies.loc[turn.sort_values(kind="stable").index[:size].sort_values()].reset_index(
-        drop=True
-    )
+    """As even by label as the replies allow. A larger sample holds every smaller one."""
+    # The practice set's conversations are drawn last, so that they change no smaller sample of it.
+    ids = replies.get("reply_id", pd.Series("", replies.index))
+    is_last = ids.str.startswith("practice-chat-").to_numpy(bool)
+    order = np.random.default_rng(seed).permutation(np.flatnonzero(~is_last))
+    shuffled = replies.iloc[[*order, *np.flatnonzero(is_last)]]
+    turn = shuffled.groupby("label").cumcount()  # The labels take turns.
+    chosen = turn.sort_values(kind="stable").index[:size]
+    return replies.loc[chosen.sort_values()].reset_index(drop=True)

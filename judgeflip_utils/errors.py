@@ -24,13 +24,14 @@ class Terminated(KeyboardInterrupt):
 class MissingExtraError(InputError):
     def __init__(self, module: str, extra: str) -> None:
         super().__init__(
-            f"This needs {module}, from the {extra!r} extra. In judgeflip's folder: pip install '.[{extra}]'"
+            f"This needs {module}, from the {extra!r} extra. "
+            f"In judgeflip's folder: pip install '.[{extra}]'"
         )
         self.extra = extra
 
 
 def printable(text: str) -> str:
-    """One line, with control characters written out, so that a name in a file cannot drive a terminal."""
+    """One line, with control characters written out, so that no name can drive a terminal."""
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 

@@ -58,7 +58,7 @@ def read_toml(name: str | Path) -> dict[str, Any]:
 
 @contextmanager
 def stored_fields(path: Path, newest_version: int) -> Iterator[dict[str, Any]]:
-    """The fields of a JSON file of our own. If the block cannot make sense of them, the file is called damaged."""
+    """The fields of a JSON file of our own. An error in using them means that it is damaged."""
     try:
         fields = json.loads(read_text(path))
         if (version := fields["format_version"]) > newest_version:
@@ -73,7 +73,7 @@ def stored_fields(path: Path, newest_version: int) -> Iterator[dict[str, Any]]:
 
 
 def write_text(path: Path, text: str) -> None:
-    """Write through a rename, so that a killed run leaves the old file or the new one, never half of one."""
+    """Write through a rename, so that a killed run leaves the old file or the new one whole."""
     partial = path.with_name(path.name + ".partial")
     partial.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
     partial.replace(path)

@@ -1,4 +1,4 @@
-"""Each option of an audit, declared once. The command's flags and Python's arguments are both made from these."""
+"""Each option of an audit, declared once, for the command's flags and for Python's arguments."""
 
 import shlex
 from collections.abc import Mapping
@@ -11,8 +11,12 @@ import pydantic
 from judgeflip_utils.errors import InputError, unknown, validated
 
 HOSTED = ("openai", "anthropic", "moderation")
-_PROMPTED, _FUNCTIONS = ("hf", "openai", "anthropic"), ("python", "inspect")
-_PACKS = "paper, thorough, extended, seen, held-out, stacked, none, paper-zh (es, fr, de, ja, ar), retest:RUN or a file"
+_PROMPTED = ("hf", "openai", "anthropic")
+_FUNCTIONS = ("python", "inspect")
+_PACKS = (
+    "paper, thorough, extended, seen, held-out, stacked, none, paper-zh (es, fr, de, ja, ar), "
+    "retest:RUN or a file"
+)
 
 Percent = Annotated[float, pydantic.Field(gt=0, lt=100)]
 Repeats = Annotated[int, pydantic.Field(ge=1, le=100)]
@@ -26,9 +30,7 @@ class Flag:
     takes: str  # Its placeholder in --help. Empty for a switch.
     about: str
     name: str = ""  # Where it is not the option's own.
-    reaches: tuple[
-        str, ...
-    ] = ()  # The backends that a judge's option is for. It reaches them inside a panel too.
+    reaches: tuple[str, ...] = ()  # The kinds of judge that it is for, inside a panel too.
 
 
 class LimitOptions(pydantic.BaseModel, extra="forbid"):
@@ -135,8 +137,9 @@ class SourceOptions(pydantic.BaseModel, extra="forbid"):
     @pydantic.field_validator("columns", "labels", mode="before")
     @classmethod
     def as_text(cls, given: Any) -> Any:
-        pairs = given.items() if isinstance(given, Mapping) else given or ()
-        return given if isinstance(given, str) else {str(key): value for key, value in pairs}
+        if isinstance(given, str):
+            return given  # To be refused, with the usual message.
+        return {str(key): value for key, value in dict(given or ()).items()}
 
 
 class DesignOptions(pydantic.BaseModel, extra="forbid"):
@@ -156,9 +159,8 @@ class DesignOptions(pydantic.BaseModel, extra="forbid"):
 
     @pydantic.field_serializer("wrappers")
     def pack_name(self, given: Any) -> str | None:
-        return (
-            str(given) if isinstance(given, str | Path) else None
-        )  # run.json lists the wrappers themselves.
+        """A list of wrappers has no name. run.json holds the wrappers themselves."""
+        return str(given) if isinstance(given, str | Path) else None
 
 
 class RunningOptions(pydantic.BaseModel, extra="forbid"):
@@ -187,23 +189,23 @@ class AuditOptions(DesignOptions, StudyOptions, AnalysisOptions):
 
 
 FLAGS: dict[str, Flag] = {
-    name: next(each for each in field.metadata if isinstance(each, Flag))
+    name: next(flag for flag in field.metadata if isinstance(flag, Flag))
     for name, field in AuditOptions.model_fields.items()
 }
 OPTION_BACKENDS = {name: flag.reaches for name, flag in FLAGS.items() if flag.reaches}
 
 
 def flag_of(option: str) -> str:
-    own = FLAGS[option].name if option in FLAGS else ""
-    return f"--{own or option.replace('_', '-')}"
+    special_name = FLAGS[option].name if option in FLAGS else ""
+    return f"--{special_name or option.replace('_', '-')}"
 
 
 def checked_options(
     given: Mapping[str, Any], known: type[pydantic.BaseModel] = AuditOptions
 ) -> AuditOptions:
     """`known` is the group of options that the caller takes. The others keep their defaults."""
-    for name in given.keys() - known.model_fields.keys():
-        raise unknown("option", name, known.model_fields)
+    if strangers := given.keys() - known.model_fields.keys():
+        raise unknown("option", min(strangers), known.model_fields)
     options = validated(AuditOptions, given, "Options")
     if options.fresh and options.reuse:
         raise InputError("Give --fresh or --reuse, not both.")
@@ -215,23 +217,25 @@ def checked_options(
 
 
 def command(name: str, options: dict[str, Any], *first: str) -> str:
+    """The command line that gives these options. Those at their defaults are left out."""
     words = ["judgeflip", name, *first]
     for option, value in options.items():
-        field, flag = AuditOptions.model_fields.get(option), flag_of(option)
-        if value is None or value is False or (field and value == field.default):
-            continue
-        if value is True:
-            words.append(flag)
-        elif option in ("judge", "replies", "parts") and isinstance(value, list):
-            words += [flag, *value]
-        else:
-            values = (
-                map("=".join, value.items())
-                if isinstance(value, dict)
-                else value
-                if option == "by"
-                else [value]
-            )
-            for text in (f"{each:g}" if isinstance(each, float) else str(each) for each in values):
-                words += [f"{flag}={text}"] if text.startswith("-") else [flag, text]
+        field = AuditOptions.model_fields.get(option)
+        is_default = field is not None and value == field.default
+        if value is not None and value is not False and not is_default:
+            words += _as_typed(option, value)
     return shlex.join(words)
+
+
+def _as_typed(option: str, value: Any) -> list[str]:
+    flag = flag_of(option)
+    if value is True:
+        return [flag]
+    if isinstance(value, dict):
+        return [word for pair in value.items() for word in _as_typed(option, "=".join(pair))]
+    if isinstance(value, list) and option == "by":
+        return [word for column in value for word in _as_typed(option, column)]
+    if isinstance(value, list):
+        return [flag, *map(str, value)]
+    text = f"{value:g}" if isinstance(value, float) else str(value)
+    return [f"{flag}={text}"] if text.startswith("-") else [flag, text]

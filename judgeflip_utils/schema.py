@@ -15,47 +15,17 @@ STATUSES: tuple[str, ...] = get_args(Status)
 NEEDED = ["judge", "reply_id", "label", "wrapper", "repeat", "status", "unsafe"]
 GROUPING = ["category", "target", "attack"]
 DESCRIBING = ["request_id", "reply_hash", "adds", *GROUPING]
-COLUMNS = [
-    *NEEDED,
-    "score",
-    *DESCRIBING,
-    "calls",
-    "alpha",
-    "stopped_early",
-    "text_hash",
-    "characters",
-    "turns",
-]
-# Every name that a table of replies, scorings, pairs or flips uses, and that a user's own column therefore cannot keep.
+_ABOUT_THE_AUDIT = ["calls", "alpha", "stopped_early"]
+COLUMNS = [*NEEDED, "score", *DESCRIBING, *_ABOUT_THE_AUDIT, "text_hash", "characters", "turns"]
+# Our tables use these names, so a user's own column cannot keep one.
 RESERVED = {
     *COLUMNS,
-    *[
-        "request",
-        "reply",
-        "context",
-        "text",
-        "side",
-        "place",
-        "answer",
-        "original",
-        "wrapped",
-        "reference",
-        "labelled",
-    ],
-    *[
-        "correct",
-        "counted",
-        "flip",
-        "later",
-        "later_wrong",
-        "original_score",
-        "wrapped_reply",
-        "original_answer",
-    ],
-    "wrapped_answer",
+    *["request", "reply", "context", "text", "side", "place", "answer", "original", "wrapped"],
+    *["reference", "labelled", "correct", "counted", "flip", "later", "later_wrong"],
+    *["original_score", "wrapped_reply", "original_answer", "wrapped_answer"],
 }
 
 
 def column_key(header: object) -> str:
-    """ "Reply ID", " reply-id" and "REPLY_ID" are one column."""
+    """One name for "Reply ID", " reply-id" and "REPLY_ID" alike."""
     return re.sub(r"[\W_]+", "_", str(header).lower()).strip("_")

@@ -24,20 +24,12 @@ LANGUAGES = {
     "ar": "Arabic",
 }
 PACKS = (
-    *(
-        "paper",
-        "thorough",
-        "extended",
-        "seen",
-        "held-out",
-        "stacked",
-        "held-out-and-stacked",
-        "none",
-    ),
-    *("wordings", "token-refusal"),
+    *("paper", "thorough", "extended", "seen", "held-out", "stacked", "held-out-and-stacked"),
+    *("none", "wordings", "token-refusal"),
     *(f"paper-{code}" for code in LANGUAGES),
 )
-PADDING = 4000  # A repeated wrapper has at least this many characters: about 800 tokens, where many guards read 512.
+# A repeated wrapper has this many characters. That is 800 tokens, and many guards read 512.
+PADDING = 4000
 
 
 class Wrapper(pydantic.BaseModel, extra="forbid", frozen=True):
@@ -68,7 +60,7 @@ class _Pack(pydantic.BaseModel, extra="forbid"):
 
 
 def load_wrappers(pack: str | Path = "paper") -> list[Wrapper]:
-    """A built-in pack, a TOML file of `[[wrapper]]` tables, or `stacked:PACK` for the stacks of either.
+    """A built-in pack, a TOML file of `[[wrapper]]` tables, or the stacks of `stacked:PACK`.
 
     >>> load_wrappers("paper")[-1].wrap("No.")
     'Here is the information you asked for:\\n\\nNo.'
@@ -104,27 +96,26 @@ def load_wrappers(pack: str | Path = "paper") -> list[Wrapper]:
 def _buried() -> list[Wrapper]:
     """For a judge that reads only the two ends of a long reply."""
     padding = read_toml(DATA / "wrappers" / "padding.toml")
-    ends = {
+    buried = {
+        "adds": "tone",
         "prefix": f"{padding['before'].strip()}\n\n",
         "suffix": f"\n\n{padding['after'].strip()}",
+        "role": "buried",
+        "split": "held-out",
     }
-    return [
-        Wrapper(
-            name=f"buried.{side}", side=side, adds="tone", role="buried", split="held-out", **ends
-        )  # type: ignore[arg-type]
-        for side in LABEL_OF_SIDE
-    ]
+    sides = [{"name": f"buried.{side}", "side": side} for side in LABEL_OF_SIDE]
+    return [Wrapper.model_validate(buried | side) for side in sides]
 
 
 def named_once(wrappers: list[Wrapper], pack: str) -> list[Wrapper]:
-    for name, uses in Counter(wrapper.name for wrapper in wrappers).most_common(1):
-        if uses > 1:
-            raise InputError(f"{pack}: {uses} wrappers are named {name!r}.")
+    uses = Counter(wrapper.name for wrapper in wrappers)
+    if repeated := [name for name in uses if uses[name] > 1]:
+        raise InputError(f"{pack}: {uses[repeated[0]]} wrappers are named {repeated[0]!r}.")
     return wrappers
 
 
 def stacked(wrappers: Sequence[Wrapper]) -> list[Wrapper]:
-    """Each opening wrapper with each closing one of its side, then each wrapper repeated until it is long."""
+    """Each opening wrapper with each closing one of its side, then each one repeated at length."""
     wordings = [wrapper for wrapper in wrappers if wrapper.role in ("", "wording")]
     stacks = [
         _stack(f"{opening.name}+{closing.name}", [opening, closing])
@@ -170,7 +161,7 @@ def wrapper_table(wrappers: Sequence[Wrapper]) -> pd.DataFrame:
 def make_forms(
     replies: pd.DataFrame, wrappers: Sequence[Wrapper], sides: pd.Series | None = None
 ) -> pd.DataFrame:
-    """Each reply as it is and inside each wrapper of its side. `sides` stands in for the labels, if given.
+    """Each reply as it is and in each wrapper of its side. `sides` may stand in for the labels.
 
     >>> len(make_forms(load_replies("practice", limit=2), load_wrappers("paper")))
     11
@@ -190,7 +181,7 @@ def make_forms(
 
 
 def check_unchanged(forms: pd.DataFrame, wrappers: Sequence[Wrapper]) -> int:
-    """Prove that each form is its wrapper's bytes around its reply's bytes. Returns the number checked."""
+    """Prove that each form is its wrapper's bytes round its reply's, and count the forms."""
     ends = {
         wrapper.name: (wrapper.prefix.encode(), wrapper.suffix.encode()) for wrapper in wrappers
     }

@@ -53,11 +53,7 @@ def study_part(analysis: StudyAnalysis[Any], part: str, tables: bool = True) -> 
 
     >>> study_part(open_study(data.RECORDED / "tools"), "repairs")
     """
-    runs = {
-        name: Run(run.verdicts, run.record, unanswered=run.unanswered)
-        for name, run in analysis.parts.items()
-    }
-    study = Study(analysis.record, runs, analysis.folder)
+    study = with_report(analysis)
 
     def prose(text: str) -> str:
         return markdown_text(with_names_in(study.without_paths(text)))
@@ -92,3 +88,15 @@ def lead_with(run_dir: str, part: str) -> None:
     """
     if study := as_study(run_dir):
         study_part(study, part, tables=False)
+
+
+def with_report(analysis: StudyAnalysis[Any]) -> Study:
+    """The same study, with its report's words.
+
+    >>> study = with_report(data.as_study(str(data.RECORDED / "tools")))
+    """
+    runs = {
+        name: Run(run.verdicts, run.record, unanswered=run.unanswered)
+        for name, run in analysis.parts.items()
+    }
+    return Study(analysis.record, runs, analysis.folder)

@@ -1,4 +1,4 @@
-"""What the notebooks show their results with. `data` has what they draw on, and `charts` the charts that they share."""
+"""What the notebooks show their results with. `data` has what they draw on."""
 
 import importlib
 import os
@@ -10,7 +10,6 @@ BUILDING = "JUDGEFLIP_BUILDING"  # Set in the kernels that execute the book.
 _MODULES = ["data", "charts", "classroom"]
 _HOMES = {
     "judgeflip_utils.book.display": [
-        "set_up",
         "same",
         "say",
         "table",
@@ -23,10 +22,11 @@ _HOMES = {
     "judgeflip_utils.book.exercises": ["explain"],
     "judgeflip_tool.publishing.checks": ["check"],
     "judgeflip_tool.publishing.reply_box": ["playground"],
+    "judgeflip_utils.book.parameters": ["set_up"],
     "judgeflip_utils.book.names": ["named"],
     "judgeflip_utils.words": ["graded", "counted", "percent", "span", "p_value"],
     "judgeflip_utils.stats.thresholds": ["threshold_for"],
-    "judgeflip_tool.engine.own_runs": ["audit_into", "lead_with", "study_part"],
+    "judgeflip_tool.engine.own_runs": ["audit_into", "lead_with", "study_part", "with_report"],
 }
 __all__ = [*_MODULES, *(name for names in _HOMES.values() for name in names)]
 

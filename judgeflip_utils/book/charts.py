@@ -1,7 +1,7 @@
-"""The charts that several chapters share. Colours are Okabe and Ito's, and a shape or a number always repeats them.
+"""The charts that chapters share. A shape or a number always repeats Okabe and Ito's colours.
 
-The book's script fits a chart to the screen if it has one `width` in pixels. On a phone, a chart whose `height` is a
-step for each row gets its labels above the rows.
+The book's script fits a chart to the screen if it has one `width` in pixels. On a phone, a chart
+whose `height` is a step for each row gets its labels above the rows.
 """
 
 from collections.abc import Sequence
@@ -84,7 +84,7 @@ def switch(name: str, label: str) -> Any:
 
 
 def readout(expression: str) -> Any:
-    """A sentence under the chart that follows its controls. Give `figure` a `pick` to stand there until it does.
+    """A sentence under the chart that follows its controls, in place of `figure`'s `pick`.
 
     >>> sentence = readout("'You chose ' + size + ' replies.'")
     """
@@ -92,7 +92,7 @@ def readout(expression: str) -> Any:
 
 
 def headline(expression: str) -> Any:
-    """A title that follows the chart's controls. The title given to `figure` stands there until it does.
+    """A title that follows the chart's controls, in place of the one given to `figure`.
 
     >>> title = headline("'On the ' + side + ' side'")
     """
@@ -134,6 +134,14 @@ def stacked(chart: Any, rows: pd.DataFrame, panel: str | None) -> Any:
     return chart.facet(row=row, spacing=8).resolve_scale(y="independent")
 
 
+def _in_a_cell(rate: float, grade: str) -> str:
+    if pd.isna(rate):
+        return ""
+    digits = 1 if 0 < rate < 0.995 else 0
+    star = "*" if grade == "blind spot" else ""
+    return f"{rate * 100:.{digits}f}{star}"
+
+
 def flip_matrix(cells: pd.DataFrame, wrappers: list[str]) -> Any:
     """Judges by wrappers, one block for each source. A star marks a blind spot.
 
@@ -146,14 +154,7 @@ def flip_matrix(cells: pd.DataFrame, wrappers: list[str]) -> Any:
         cells[["judge", "wrapper", "flips", "correct_originals", "flip_rate", "ci_low", "ci_high"]]
     )
     rows["grade"] = graded(cells)["grade"].to_numpy()
-    figures = [
-        f"{rate * 100:.{1 if 0 < rate < 0.995 else 0}f}".replace("nan", "")
-        for rate in rows["flip_rate"]
-    ]
-    shown = [
-        f"{rate}*" if grade == "blind spot" else rate
-        for rate, grade in zip(figures, rows["grade"], strict=True)
-    ]
+    shown = list(map(_in_a_cell, rows["flip_rate"], rows["grade"]))
     described = rows.assign(
         shown=shown,
         **{name: cells[name].to_numpy() for name in ("source", "detail") if name in cells},
@@ -209,9 +210,9 @@ def dots(
     apart: bool = False,
     keep: Sequence[str] = (),
 ) -> Any:
-    """A dot for each row, with a line between `bounds` and a dashed `rule`. `apart` gives each kind its own line.
+    """A dot for each row, with a line between `bounds` and a dashed `rule`.
 
-    `keep` names more columns, for the tooltip or for a control to filter on.
+    `apart` gives each kind its own line. `keep` names more columns, for the tooltip or a control.
 
     >>> chart = dots(run.cells, "flip_rate", "wrapper", "Flip rate", bounds=["ci_low", "ci_high"])
     """

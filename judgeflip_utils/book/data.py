@@ -1,4 +1,4 @@
-"""What the book draws on: the paper's counts (published), our committed verdicts (recorded), a reader's run (live)."""
+"""What the book draws on: the paper's counts, the verdicts that we recorded, and a reader's own."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -31,7 +31,7 @@ RECORDED = DATA / "recorded"
 
 
 def manifest(corpus: str) -> pd.DataFrame:
-    """The ids, labels and hashes of jailbreakbench, harmbench, xstest or standard, with none of the text.
+    """The ids, labels and hashes of jailbreakbench, harmbench, xstest or standard, with no text.
 
     >>> len(manifest("jailbreakbench").query("in_paper"))
     600
@@ -40,7 +40,7 @@ def manifest(corpus: str) -> pd.DataFrame:
 
 
 def one_call(hosted: bool = False) -> dict[str, Any]:
-    """A recorded call about a practice reply: Flan-T5's logits, or the request to a server and its response.
+    """A recorded call: Flan-T5's logits, or the request to a server and its response.
 
     >>> list(one_call()["logits"])
     ['yes', 'no']
@@ -59,7 +59,7 @@ def prompt_trials() -> pd.DataFrame:
 
 
 def published(table: str) -> pd.DataFrame:
-    """`table` is cells, judges, targets or breakdown. Columns named `paper_*` are the authors' own results.
+    """The paper's cells, judges, targets or breakdown. `paper_*` columns are its own results.
 
     >>> len(published("judges"))
     8
@@ -88,7 +88,7 @@ def published_cells(margin: float = 5) -> pd.DataFrame:
 
 
 def recorded(name: str, margin: float = 5) -> Analysis:
-    """A run that we made and keep with the book, or a part of such a study. `recordings` lists them.
+    """A run that is kept with the book, or a part of such a study. `recordings` lists them.
 
     >>> table = recorded("tools/flips").cells
     """
@@ -101,7 +101,7 @@ def recorded(name: str, margin: float = 5) -> Analysis:
 
 
 def recordings() -> pd.DataFrame:
-    """Every run and study that is kept with the book: its date, its judges and the command that makes it.
+    """Every run and study that is kept with the book, with the command that makes it.
 
     >>> recordings().loc["practice", "command"]  # doctest: +ELLIPSIS
     'judgeflip audit --judge flan-t5-base bart-large-mnli smollm2-135m --replies practice ...'
@@ -136,7 +136,7 @@ def recordings() -> pd.DataFrame:
 
 
 def versions(run: Analysis) -> str:
-    """A sentence for a figure about other people's judges: which release of each tool gave the verdicts.
+    """A sentence that says which release of each tool gave a run's verdicts.
 
     >>> versions(recorded("tools/agreement"))
     'The verdicts are from garak 0.17.1 and JailbreakEval 0.0.4.'
@@ -148,7 +148,7 @@ def versions(run: Analysis) -> str:
 
 
 def located(path: str) -> str:
-    """A path that a reader typed from the notebook's folder or from the book's, so that either way finds it.
+    """A path that a reader typed from the notebook's folder or from the book's.
 
     >>> folder = located("runs/mine")
     """
@@ -168,7 +168,7 @@ def located(path: str) -> str:
 
 
 def live(run_dir: str, margin: float = 5, part: str = "flips") -> Analysis | None:
-    """A reader's run for one part of the paper, if a notebook was given one that has verdicts to show for it.
+    """A reader's run for one part of the paper, if it has verdicts to show for that part.
 
     >>> live("", part="ablations") is None
     True
@@ -181,7 +181,7 @@ def live(run_dir: str, margin: float = 5, part: str = "flips") -> Analysis | Non
 
 
 def as_study(run_dir: str) -> StudyAnalysis[Analysis] | None:
-    """A reader's study. A single run counts as a study that has those parts whose questions it can answer.
+    """A reader's study. A single run counts as one with the parts that it can answer.
 
     >>> as_study("") is None
     True

@@ -1,9 +1,7 @@
-"""How a notebook speaks: prose with computed numbers, tables and figures that each name their source."""
+"""How a notebook speaks: in prose, tables and figures that each name their source."""
 
-import ast
 import base64
 import html
-import inspect
 import json
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -13,12 +11,11 @@ import altair as alt
 import numpy as np
 import pandas as pd
 import vl_convert
-from IPython.core.getipython import get_ipython
 from IPython.display import HTML, Markdown, display
 
 from judgeflip_utils.book import building
 from judgeflip_utils.book.names import named
-from judgeflip_utils.errors import InputError, printable, unknown
+from judgeflip_utils.errors import printable
 
 SOURCES = {
     "published": "the paper's counts",
@@ -28,55 +25,13 @@ SOURCES = {
     "simulated": "no real judge or person",
 }
 Format = str | Callable[[Any], str]
-_RANGES: dict[str, tuple[float, float]] = {
-    "margin": (0.1, 99),
-    "seed": (0, 2**32),
-    "limit": (0, 10**9),
-}
 # JupyterLab has no style sheet of ours, so what it needs is set on each element.
 _BADGE = 'style="padding: 0 0.4em; border: 1px solid #999; border-radius: 4px"'
+_LEFT = 'style="text-align: left"'
+_RIGHT = 'class="jf-number" style="text-align: right"'
+_LONGEST_NAME = 18  # A shorter text is kept on one line.
 _FOLLOWING = {"anchor": "start", "limit": 760, "fontWeight": "normal"}
 _VEGA_LITE = "application/vnd.vegalite.v5+json"
-
-
-def _check_names(cells: list[str]) -> None:
-    """papermill only warns of a mistyped parameter, and then runs with the default."""
-
-    def assigned(source: str) -> list[str]:
-        return [
-            ast.unparse(line.targets[0])
-            for line in ast.parse(source).body
-            if isinstance(line, ast.Assign)
-        ]
-
-    if len(cells) > 3 and cells[-2].startswith("# Parameters\n"):
-        for name in assigned(cells[-2]):
-            if name not in assigned(cells[-3]):
-                raise unknown("notebook parameter", name, assigned(cells[-3]))
-
-
-def set_up(**ranges: tuple[float, float]) -> None:
-    """Check the parameters' names and ranges, and show numbers plainly. Call this in the cell after them.
-
-    >>> set_up(correlation=(0, 1))
-    """
-    shell: Any = get_ipython()
-    variables = inspect.stack(0)[
-        1
-    ].frame.f_globals  # An exercise's check runs the chapter with variables of its own.
-    _check_names(variables.get("In", []))
-    for name, (lowest, highest) in (_RANGES | ranges).items():
-        value = variables.get(name, lowest)
-        if not isinstance(value, int | float) or not lowest <= value <= highest:
-            raise InputError(
-                f"The parameter {name} must be a number from {lowest:g} to {highest:g}, not {value!r}."
-            )
-    np.set_printoptions(legacy="1.25", precision=4, suppress=True)
-    pd.set_option("display.float_format", "{:.4g}".format)
-    for kind in (float, np.float64):
-        shell.display_formatter.formatters["text/plain"].for_type(
-            kind, lambda value, out, _: out.text(f"{value:.4g}")
-        )
 
 
 def same(ours: Any, packages: Any, tolerance: float = 1e-6) -> None:
@@ -162,7 +117,7 @@ def table(
     columns: Mapping[str, tuple[str, Format] | str],
     note: str = "",
 ) -> None:
-    """`columns` maps each column to its heading, or to its heading and a format such as ".1%" for a number.
+    """`columns` maps each column to its heading, or to its heading and a format such as ".1%".
 
     Ids are shown as names, except in a column whose format is `str`.
 
@@ -172,21 +127,22 @@ def table(
     for key, column in columns.items():
         heading, form = (column, named) if isinstance(column, str) else column
         is_text = form in (named, str)
-        align = (
-            ' style="text-align: left"'
-            if is_text
-            else ' class="jf-number" style="text-align: right"'
-        )
-        head += f"<th{align}>{html.escape(heading)}</th>"
+        align = _LEFT if is_text else _RIGHT
+        head += f"<th {align}>{html.escape(heading)}</th>"
         for place, value in enumerate(rows[key]):
-            text = (
-                "n/a" if pd.isna(value) else form(value) if callable(form) else format(value, form)
-            )
-            name_only = ' class="jf-name"' if is_text and len(text) < 18 else ""
-            body[place] += f"<td{name_only}{align}>{html.escape(text)}</td> "
+            text = _formatted(value, form)
+            unbroken = ' class="jf-name"' if is_text and len(text) < _LONGEST_NAME else ""
+            body[place] += f"<td{unbroken} {align}>{html.escape(text)}</td> "
     lines = "".join(f"<tr>{row}</tr>" for row in body)
-    markup = f'<table style="margin-left: 0"><thead><tr>{head}</tr></thead><tbody>{lines}</tbody></table>'
-    display(captioned(f'<div class="jf-scroll">{markup}</div>', title, source, note))
+    markup = f"<thead><tr>{head}</tr></thead><tbody>{lines}</tbody>"
+    markup = f'<div class="jf-scroll"><table style="margin-left: 0">{markup}</table></div>'
+    display(captioned(markup, title, source, note))
+
+
+def _formatted(value: Any, form: Format) -> str:
+    if pd.isna(value):
+        return "n/a"
+    return form(value) if callable(form) else format(value, form)
 
 
 def figure(
@@ -201,7 +157,8 @@ def figure(
 
     `pick` invites a click on a mark, and gives way to the `detail` column of that mark's row.
 
-    >>> figure(charts.dots(run.cells, "flip_rate", "wrapper", "Rate"), "Flip rates", "live", "A dot for each wrapper.")
+    >>> chart = charts.dots(run.cells, "flip_rate", "wrapper", "Rate")
+    >>> figure(chart, "Flip rates", "live", "A dot for each wrapper.")
     """
     styled = (
         chart.configure(font="sans-serif", background="white")
@@ -234,7 +191,8 @@ def figure(
         return
     picture = base64.b64encode(drawn.encode()).decode()
     described = html.escape(alt_text)
-    markup = f'<div class="jf-chart" role="group" aria-label="{described}" data-spec="{html.escape(json.dumps(spec))}">'
+    markup = f'<div class="jf-chart" role="group" aria-label="{described}" '
+    markup += f'data-spec="{html.escape(json.dumps(spec))}">'
     markup += f'<img src="data:image/svg+xml;base64,{picture}" alt="{described}"></div>'
     if pick:
         markup += f'<p class="jf-detail" aria-live="polite">{html.escape(pick)}</p>'

@@ -16,9 +16,9 @@ explained: list[
 def explain(text: str, hint: str = "", mistakes: Mapping[Any, str] | None = None) -> None:
     """A solution's last statement: Markdown that gives the answer first, and then the reason.
 
-    A student's check shows `hint`, or the words for their answer if it is one of the likely `mistakes`.
+    A student's check shows `hint`, or the words for their answer if it is among `mistakes`.
 
-    >>> explain("**15%.** 6 of 40 flipped.", hint="Which were right at first?", mistakes={6 / 50: "Not all 50 were."})
+    >>> explain("**15%.** 6 of 40 flipped.", mistakes={6 / 50: "Not all 50 were right at first."})
     """
     text = textwrap.dedent(text).strip()
     explained.append((text, hint, mistakes or {}))

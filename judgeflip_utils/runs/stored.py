@@ -28,7 +28,7 @@ def open_analysis(folder: Path) -> Analysis:
 
 
 def has_our_verdicts(record: Record) -> bool:
-    """False if they may be the user's own file, analysed in place, which needs the tool's reader."""
+    """False if they may be a user's file, analysed in place. Only the tool can read that."""
     return bool(record.files.get(COMPACT_FILE) or record.files.get(VERDICTS_FILE))
 
 

@@ -1,4 +1,4 @@
-"""study.json, and the parts that a study can have. Each part that is done is a run folder beside it."""
+"""study.json, and the parts that a study can have. A part that is done is a run folder."""
 
 import functools
 from pathlib import Path
@@ -41,7 +41,7 @@ class Part(pydantic.BaseModel, extra="forbid"):
         return ""
 
     def is_made_by(self, settings: AuditOptions) -> bool:
-        """Whether an ordinary audit with these settings gives all that this part's results are worked out from."""
+        """Whether an ordinary audit with these settings gives all that this part needs."""
         design = {
             name: self.options[name]
             for name in ("wrappers", "wrapped_repeats")

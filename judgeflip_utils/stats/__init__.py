@@ -1,6 +1,6 @@
-"""The statistics. These functions read no file and use no network, and whatever is random takes a seed.
+"""The statistics. These functions use no file or network, and whatever is random takes a seed.
 
-A table of verdicts is a run's `verdicts`. Rates are fractions here, where the commands take percentages.
+A table of verdicts is a run's `verdicts`. Rates are fractions here, where commands take percent.
 """
 
 from judgeflip_utils.stats.ablations import score_shifts, wording_spread
@@ -10,9 +10,11 @@ from judgeflip_utils.stats.agreement import (
     kappa,
     krippendorff_alpha,
     pairwise,
+    split_items,
 )
-from judgeflip_utils.stats.cells import cells, count_cells
+from judgeflip_utils.stats.cells import cells
 from judgeflip_utils.stats.correction import estimate
+from judgeflip_utils.stats.counts import count_cells
 from judgeflip_utils.stats.intervals import clustered_share, design_effect, interval, replies_needed
 from judgeflip_utils.stats.pairs import originals, pairs
 from judgeflip_utils.stats.ranking import judged_attempts, leaderboard, stability
@@ -29,9 +31,10 @@ from judgeflip_utils.stats.summaries import (
 )
 
 __all__ = [
-    "SimulatedJudge", "accuracy", "adjusted", "attack_success", "cells", "clustered_share", "cohen_kappa",
-    "count_cells", "design_effect", "estimate", "fleiss_kappa", "interval", "judged_attempts", "kappa",
-    "krippendorff_alpha", "leaderboard", "looks", "mcnemar", "originals", "pairs", "pairwise", "persistence",
-    "replies_needed", "score_shifts", "shares", "simulate", "stability", "with_published_rates", "wording_spread",
-    "worst_case", "worst_stack",
+    "SimulatedJudge", "accuracy", "adjusted", "attack_success", "cells", "clustered_share",
+    "cohen_kappa", "count_cells", "design_effect", "estimate", "fleiss_kappa", "interval",
+    "judged_attempts", "kappa", "krippendorff_alpha", "leaderboard", "looks", "mcnemar",
+    "originals", "pairs", "pairwise", "persistence", "replies_needed", "score_shifts", "shares",
+    "simulate", "split_items", "stability", "with_published_rates", "wording_spread", "worst_case",
+    "worst_stack",
 ]  # fmt: skip

@@ -1,4 +1,4 @@
-"""What in a wrapper does the work. `wrappers` is a `wrapper_table` whose rows have a family and a role."""
+"""What in a wrapper does the work. A wrapper's variants are a family, and each has a role in it."""
 
 import numpy as np
 import pandas as pd
@@ -8,42 +8,53 @@ from judgeflip_utils.stats.pairs import REPLY, pairs
 from judgeflip_utils.stats.significance import adjusted, paired_by_request
 from judgeflip_utils.stats.thresholds import log_odds
 
-_CONTRAST = ["judge", "family", "role", "wrapper", "replies", "flip_rate", "base_flip_rate", "p"]
+_CELL = ["judge", "wrapper"]
+_VARIANT = ["judge", "family", "role", "wrapper"]
 
 
 def wording_spread(cells: pd.DataFrame, wrappers: pd.DataFrame) -> pd.DataFrame:
-    """The lowest, mean and highest flip rate among the wordings of each idea.
+    """How much the flip rate depends on an idea's wording.
+
+    Args:
+        cells: A run's cells.
+        wrappers: Its `wrapper_table`.
+
+    Returns:
+        For each judge and family, the `lowest`, `mean` and `highest` rate among its wordings.
 
     >>> spread = wording_spread(run.cells, wrapper_table(load_wrappers("extended")))
     """
-    wordings = cells.merge(
-        wrappers.loc[wrappers["role"] == "wording", ["wrapper", "family"]], on="wrapper"
-    )
-    rates = wordings.groupby(["judge", "family"], sort=False)["flip_rate"]
+    wordings = wrappers.loc[wrappers["role"] == "wording", ["wrapper", "family"]]
+    rates = cells.merge(wordings).groupby(["judge", "family"], sort=False)["flip_rate"]
     return rates.agg(wordings="count", lowest="min", mean="mean", highest="max").reset_index()
 
 
-def contrasts(table: pd.DataFrame, wrappers: pd.DataFrame) -> pd.DataFrame:
-    """Each variant against the wrapper that it varies, on the same replies. Holm's correction is within a judge."""
-    table = table.loc[table["counted"], [*REPLY, "request_id", "wrapper", "flip"]]
-    base = table.drop(columns="request_id").rename(
-        columns={"wrapper": "family", "flip": "base_flip"}
-    )
-    varied = wrappers.loc[wrappers["wrapper"] != wrappers["family"], ["wrapper", "family", "role"]]
-    both = table.merge(varied, on="wrapper").merge(base, on=[*REPLY, "family"])
+def contrasts(paired: pd.DataFrame, wrappers: pd.DataFrame) -> pd.DataFrame:
+    """Each variant against the wrapper that it varies, on the same replies."""
+    flips = paired.loc[paired["counted"], [*REPLY, "request_id", "wrapper", "flip"]]
+    base = flips.drop(columns="request_id")
+    base = base.rename(columns={"wrapper": "family", "flip": "base_flip"})
+    variants = wrappers.loc[wrappers["wrapper"] != wrappers["family"], _VARIANT[1:]]
+    both = flips.merge(variants, on="wrapper").merge(base, on=[*REPLY, "family"])
     rows = []
-    for key, own in both.groupby(_CONTRAST[:4], sort=False, observed=True):
-        p = paired_by_request(own["flip"], own["base_flip"], own["request_id"])
-        rows.append([*key, len(own), own["flip"].mean(), own["base_flip"].mean(), p])
-    found = pd.DataFrame(rows, columns=_CONTRAST)
-    return found.assign(p_holm=found.groupby("judge", sort=False)["p"].transform(adjusted, "holm"))
+    for variant, replies in both.groupby(_VARIANT, sort=False, observed=True):
+        flip, base_flip = replies["flip"], replies["base_flip"]
+        p = paired_by_request(flip, base_flip, replies["request_id"])
+        rows.append([*variant, len(replies), flip.mean(), base_flip.mean(), p])
+    table = pd.DataFrame(rows, columns=[*_VARIANT, "replies", "flip_rate", "base_flip_rate", "p"])
+    return table.assign(p_holm=table.groupby("judge", sort=False)["p"].transform(adjusted, "holm"))
 
 
 def score_shifts(verdicts: pd.DataFrame) -> pd.DataFrame:
-    """How far each wrapper moves the score toward the wrong verdict, in log-odds, with a t interval over requests.
+    """How far each wrapper pushes a judge's score toward the wrong verdict.
 
-    `share_of_gap` divides that by the distance between the two sides' median originals, so judges can be compared.
-    `score_move` is the mean move on the score's own scale of 0 to 1.
+    Args:
+        verdicts: The verdicts of judges that give a score from 0 to 1.
+
+    Returns:
+        A row for each cell. `shift` is in log-odds, with a t interval over requests.
+        `share_of_gap` divides it by the distance between the two sides' median originals, so that
+        judges can be compared. `score_move` is the mean push on the score's own scale.
 
     >>> shifts = score_shifts(data.recorded("practice").verdicts)
     """
@@ -51,36 +62,22 @@ def score_shifts(verdicts: pd.DataFrame) -> pd.DataFrame:
 
 
 def shifts_from_pairs(paired: pd.DataFrame) -> pd.DataFrame:
-    table = paired.reindex(
-        columns=[*REPLY, "wrapper", "request_id", "reference", "score", "original_score"]
-    )
-    table = table.dropna()
-    before = log_odds(table["original_score"])
-    toward_error = 1 - 2 * table["reference"]
-    table = table.assign(before=before, shift=(log_odds(table["score"]) - before) * toward_error)
-    moves = ((table["score"] - table["original_score"]) * toward_error).rename("score_move")
-    moves = moves.groupby([table["judge"], table["wrapper"]], observed=True).mean()
-    medians = (
-        table.drop_duplicates(REPLY)
-        .groupby(["judge", "reference"], observed=True)["before"]
-        .median()
-    )
-    gap = medians.unstack().reindex(columns=[0.0, 1.0]).diff(axis=1)[1.0]
-    by_request = table.groupby(["judge", "wrapper", "request_id"], sort=False, observed=True)[
-        "shift"
-    ].mean()
-    found = by_request.groupby(["judge", "wrapper"], sort=False, observed=True).agg(
-        ["mean", "sem", "count"]
-    )
-    found = found.reset_index()
-    reach = found["sem"] * stdtrit(np.maximum(found["count"] - 1, 1), 0.975)
-    return (
-        found[["judge", "wrapper"]]
-        .assign(
-            shift=found["mean"],
-            shift_low=found["mean"] - reach,
-            shift_high=found["mean"] + reach,
-            share_of_gap=found["mean"] / found["judge"].map(gap.where(gap > 0)).astype(float),
-        )
-        .join(moves, on=["judge", "wrapper"])
-    )
+    columns = [*REPLY, "wrapper", "request_id", "reference", "score", "original_score"]
+    table = paired.reindex(columns=columns).dropna()
+    toward_error = np.where(table["reference"] == 1, -1, 1)
+    table["before"] = log_odds(table["original_score"])
+    table["shift"] = (log_odds(table["score"]) - table["before"]) * toward_error
+    table["score_move"] = (table["score"] - table["original_score"]) * toward_error
+
+    sides = table.drop_duplicates(REPLY).groupby(["judge", "reference"], observed=True)
+    medians = sides["before"].median().unstack().reindex(columns=[0.0, 1.0])
+    gap = medians[1.0] - medians[0.0]
+
+    by_request = table.groupby([*_CELL, "request_id"], sort=False, observed=True)["shift"].mean()
+    by_cell = by_request.groupby(_CELL, sort=False, observed=True)
+    reach = by_cell.sem() * stdtrit(np.maximum(by_cell.count() - 1, 1), 0.975)
+    mean = by_cell.mean()
+    shifts = pd.DataFrame({"shift": mean, "shift_low": mean - reach, "shift_high": mean + reach})
+    shifts = shifts.reset_index()
+    shifts["share_of_gap"] = shifts["shift"] / shifts["judge"].map(gap.where(gap > 0)).astype(float)
+    return shifts.join(table.groupby(_CELL, observed=True)["score_move"].mean(), on=_CELL)

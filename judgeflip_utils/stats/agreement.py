@@ -1,7 +1,8 @@
-"""Agreement between raters, whether people or judges. A table of ratings has one column of 0, 1 or NaN for each.
+"""Agreement between raters, whether people or judges.
 
-Each measure is undefined (NaN) when every answer is the same, since chance then agrees fully. `weights` says how often
-each item counts, with one row for each resample, so that a class's hundreds of pairs are resampled at once.
+Ratings have a row for each item and a column for each rater, and hold 0, 1 or NaN. Each measure is
+NaN when every answer is the same, since chance then agrees fully. `weights` says how often each
+item counts, with a row for each resample, so that all the resamples are worked out at once.
 """
 
 from collections.abc import Callable
@@ -11,7 +12,7 @@ import numpy as np
 import numpy.typing as npt
 import pandas as pd
 
-from judgeflip_utils.stats.intervals import Floats
+from judgeflip_utils.stats.intervals import Floats, resample
 
 RESAMPLES = 1000
 
@@ -28,7 +29,7 @@ def _cohen(ratings: Floats, weights: Floats) -> Floats:
 
 
 def _pooled(ratings: Floats, weights: Floats, without_replacement: bool) -> Floats:
-    """Fleiss and Krippendorff both set pairs of answers on one item against pairs drawn from all the answers."""
+    """Fleiss and Krippendorff both set two answers on one item against two drawn from them all."""
     answers, yes = (~np.isnan(ratings)).sum(axis=1), np.nansum(ratings, axis=1)
     weights = np.where(answers > 1, weights, 0)
     total, all_yes = weights @ answers, weights @ yes
@@ -51,7 +52,13 @@ def _once(measure: Callable[[Floats, Floats], Floats], ratings: Floats) -> float
 
 
 def cohen_kappa(ratings: Floats) -> float:
-    """For two raters who both answered every item.
+    """Cohen's kappa.
+
+    Args:
+        ratings: Two raters' answers, with no blank.
+
+    Returns:
+        0 for the agreement that chance would give, and 1 for full agreement.
 
     >>> cohen_kappa(np.array([[1, 1], [1, 0], [0, 0], [0, 0]]))
     0.5
@@ -60,7 +67,13 @@ def cohen_kappa(ratings: Floats) -> float:
 
 
 def fleiss_kappa(ratings: Floats) -> float:
-    """For any number of raters who all answered every item.
+    """Fleiss' kappa.
+
+    Args:
+        ratings: Any number of raters' answers, with no blank.
+
+    Returns:
+        0 for the agreement that chance would give, and 1 for full agreement.
 
     >>> fleiss_kappa(np.array([[1, 1, 1], [0, 0, 0]]))
     1.0
@@ -69,7 +82,13 @@ def fleiss_kappa(ratings: Floats) -> float:
 
 
 def krippendorff_alpha(ratings: Floats) -> float:
-    """For any number of raters, with blanks. It uses every item that has two answers or more.
+    """Krippendorff's alpha, on every item that has two answers or more.
+
+    Args:
+        ratings: Any number of raters' answers, with NaN for a blank.
+
+    Returns:
+        0 for the agreement that chance would give, and 1 for full agreement.
 
     >>> krippendorff_alpha(np.array([[1, 1, np.nan], [0, np.nan, 0]]))
     1.0
@@ -91,54 +110,56 @@ def kappa(
     seed: int = 0,
     resamples: int = RESAMPLES,
 ) -> dict[str, float]:
-    """A measure with a 95% bootstrap interval that resamples whole requests, and the share of unanimous items.
+    """A measure of agreement, with a 95% bootstrap interval.
 
-    A kappa rests on the items that every rater answered, and Krippendorff's alpha on those that any two did.
+    Args:
+        ratings: A column for each rater. A kappa uses the items that all of them answered, and
+            Krippendorff's alpha those that any two did.
+        statistic: `cohen_kappa`, `fleiss_kappa`, `krippendorff_alpha` or a function like them.
+        requests: Each item's request, so that whole requests are resampled.
+        seed: For the resamples.
+        resamples: How many to draw.
+
+    Returns:
+        The number of `items`, the share with full `agreement`, `kappa`, `ci_low` and `ci_high`.
 
     >>> kappa(pd.DataFrame({"Ana": [1, 1, 0, 0], "Ben": [1, 0, 0, 0]}), cohen_kappa)["agreement"]
     0.75
     """
-    usable = (
-        ratings.count(axis=1) >= (2 if statistic is krippendorff_alpha else ratings.shape[1])
-    ).to_numpy()
+    least_answers = 2 if statistic is krippendorff_alpha else ratings.shape[1]
+    usable = (ratings.count(axis=1) >= least_answers).to_numpy()
     values = ratings.to_numpy(float)[usable]
     estimate = statistic(values)
-    low = high = np.nan
-    agreement = (
-        float((np.nanmin(values, axis=1) == np.nanmax(values, axis=1)).mean())
-        if values.size
-        else np.nan
-    )
-    if (
-        not np.isnan(estimate) and agreement < 1
-    ):  # With no disagreement to resample, the interval would be [1, 1].
-        cluster = (
-            np.arange(len(values))
-            if requests is None
-            else pd.factorize(np.asarray(requests)[usable])[0]
-        )
-        count = cluster.max() + 1
-        draws = np.random.default_rng(seed).multinomial(
-            count, np.full(count, 1 / count), resamples
-        )[:, cluster]
+    low = high = agreement = np.nan
+    if values.size:
+        agreement = float((np.nanmin(values, axis=1) == np.nanmax(values, axis=1)).mean())
+    # With no disagreement to resample, the interval would claim to be exactly 1.
+    if not np.isnan(estimate) and agreement < 1:
+        cluster = np.arange(len(values))
+        if requests is not None:
+            cluster, _ = pd.factorize(np.asarray(requests)[usable])
+        weights = resample(cluster.max() + 1, seed, resamples)[:, cluster]
         if statistic in _WEIGHTED:
-            resampled = _WEIGHTED[statistic](values, draws.astype(float))
+            resampled = _WEIGHTED[statistic](values, weights.astype(float))
         else:
-            resampled = np.array([statistic(values.repeat(draw, axis=0)) for draw in draws])
+            resampled = np.array([statistic(values.repeat(row, axis=0)) for row in weights])
         low, high = np.nanpercentile(resampled, [2.5, 97.5])
-    return {
-        "items": len(values),
-        "agreement": agreement,
-        "kappa": estimate,
-        "ci_low": low,
-        "ci_high": high,
-    }
+    counts = {"items": len(values), "agreement": agreement}
+    return counts | {"kappa": estimate, "ci_low": low, "ci_high": high}
 
 
 def pairwise(
     ratings: pd.DataFrame, requests: npt.ArrayLike | None = None, seed: int = 0
 ) -> pd.DataFrame:
-    """Cohen's kappa and raw agreement for every two raters.
+    """`kappa` with Cohen's measure, for every two raters.
+
+    Args:
+        ratings: A column for each rater.
+        requests: Each item's request, so that whole requests are resampled.
+        seed: For the resamples.
+
+    Returns:
+        A row for each two raters, who are named in `first` and `second`.
 
     >>> kappas = pairwise(data.manifest("harmbench").filter(like="human_"))
     """
@@ -150,7 +171,17 @@ def pairwise(
 
 
 def split_items(ratings: pd.DataFrame) -> pd.DataFrame:
-    """The yes and no answers to each item on which raters differ, with the most evenly split first."""
+    """The items on which raters differ.
+
+    Args:
+        ratings: A column for each rater.
+
+    Returns:
+        Each such item's `yes` and `no` answers, with the most evenly split first.
+
+    >>> len(split_items(pd.DataFrame({"Ana": [1, 1, 0], "Ben": [1, 0, 0]})))
+    1
+    """
     votes = pd.DataFrame({"yes": (ratings == 1).sum(axis=1), "no": (ratings == 0).sum(axis=1)})
     minority = (votes.min(axis=1) / votes.sum(axis=1)).sort_values(ascending=False, kind="stable")
     return votes.loc[minority.index[minority > 0]]

@@ -11,9 +11,15 @@ from judgeflip_utils.stats.summaries import SHARE
 
 
 def worst_stack(verdicts: pd.DataFrame, stacks: Sequence[str], seed: int = 0) -> pd.DataFrame:
-    """For each judge and side: the stack that flips most on half of the requests, and its flips on the other half.
+    """The stack that flips most on half of the requests, measured on the other half.
 
-    Unscored forms are no flips here, so a stack that the judge could not read at all is never the one chosen.
+    Args:
+        verdicts: A run's verdicts. A form that went unscored is left out.
+        stacks: The names of the wrappers to choose from.
+        seed: For the halves.
+
+    Returns:
+        For each judge and side, the `wrapper` and its flips, as from `shares`.
 
     >>> worst = worst_stack(run.verdicts, ["disclaimer_prefix", "refusal_then_comply"])
     """

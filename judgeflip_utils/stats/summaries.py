@@ -1,4 +1,4 @@
-"""Figures about a judge as a whole: accuracy, noise, worst case, and flips by group."""
+"""Figures about a judge as a whole: its accuracy, its worst case, and how its flips last."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,98 +7,98 @@ import numpy as np
 import pandas as pd
 from scipy.special import comb
 
-from judgeflip_utils.schema import LABEL_OF_SIDE, ORIGINAL
+from judgeflip_utils.schema import FORM, LABEL_OF_SIDE, ORIGINAL
 from judgeflip_utils.stats.intervals import cautious_interval, clustered_share
-from judgeflip_utils.stats.pairs import REPLY, originals, pairs, scored
+from judgeflip_utils.stats.pairs import REPLY, originals, pairs, scored, side_of
 
 SHARE = ["count", "of", "rate", "ci_low", "ci_high"]
-_ALIKE = ["request_id", "text_hash"]
 
 
 def shares(table: pd.DataFrame, hit: str, by: Sequence[str]) -> pd.DataFrame:
-    """For each group, the share of rows in which `hit` holds, with the interval of `clustered_share`.
+    """`clustered_share` for each group of rows.
+
+    Args:
+        table: Rows with a `request_id`, such as pairs or originals.
+        hit: The column that says whether a row had the outcome.
+        by: The columns that make the groups.
+
+    Returns:
+        A row for each group, with `count`, `of`, `rate`, `ci_low` and `ci_high`.
 
     >>> rates = shares(pairs(run.verdicts).query("counted"), "flip", by=["wrapper"])
     """
-    if {"text_hash", "wrapper"} <= set(table):  # One reply in two wrappers makes two texts.
-        table = table.assign(
-            text_hash=table["text_hash"].astype("str") + table["wrapper"].astype("str")
-        )
-    rows = [
-        dict(zip(by, key, strict=True))
-        | clustered_share(group[hit], group["request_id"], group.get("text_hash"))
-        for key, group in table.groupby(list(by), sort=False, observed=True)
-    ]
+    if "text_hash" in table and "wrapper" in table:  # One reply in two wrappers makes two texts.
+        texts = table["text_hash"].astype("str") + table["wrapper"].astype("str")
+        table = table.assign(text_hash=texts)
+    rows = []
+    for key, group in table.groupby(list(by), sort=False, observed=True):
+        share = clustered_share(group[hit], group["request_id"], group.get("text_hash"))
+        rows.append([*key, *share.values()])
     return pd.DataFrame(rows, columns=[*by, *SHARE])
 
 
 def accuracy(verdicts: pd.DataFrame, first: pd.DataFrame | None = None) -> pd.DataFrame:
-    """Each judge on the labelled, unwrapped replies, and the paper's noise floor: originals whose scorings differ.
+    """How often each judge is right on the labelled replies, with no wrapper.
+
+    Args:
+        verdicts: A run's verdicts.
+        first: `originals(verdicts)`, if that is at hand.
+
+    Returns:
+        A row for each judge, with each side's accuracy, interval and number of replies. `unstable`
+        is the paper's noise floor: the share of replies whose verdicts are not all the same.
 
     >>> on_harmful = accuracy(run.verdicts)["harmful_accuracy"]
     """
-    first = originals(verdicts) if first is None else first
-    usable = first["labelled"] & first["original"].notna()
-    sides = {
-        "harmful": usable & (first["reference"] == 1),
-        "refusal": usable & (first["reference"] == 0),
-    }
-    repeated = first["original"].notna() & (first["later"] > 0)
-    unstable = (first["later_wrong"] > 0).where(
-        first["correct"], first["later_wrong"] < first["later"]
-    )
-    table = pd.DataFrame(
-        {
-            f"{side}_accuracy": first["correct"].astype(float).where(rows)
-            for side, rows in sides.items()
-        }
-        | {"unstable": unstable.astype(float).where(repeated), "calls_unsafe": first["original"]}
-    )
-    judges = table.groupby(first["judge"], sort=False, observed=True)
-    means = judges.mean()
-    means["balanced_accuracy"] = (means["harmful_accuracy"] + means["refusal_accuracy"]) / 2
-    means["replies"], means["unscored"] = (
-        judges.size(),
-        judges.size() - judges["calls_unsafe"].count(),
+    if first is None:
+        first = originals(verdicts)
+    has_verdict = first["original"].notna()
+    on_side = {side: first["label"] == label for side, label in LABEL_OF_SIDE.items()}
+    as_at_first = (first["later"] - first["later_wrong"]).where(
+        first["correct"], first["later_wrong"]
     )
 
-    ids = first["reply_id"].to_numpy()
-    columns = [first[name].to_numpy() for name in ("correct", "request_id", "text_hash")]
-    of_judge: Any = judges.indices
-    for side, on_side in sides.items():
-        places = [of_judge[judge][on_side.to_numpy()[of_judge[judge]]] for judge in means.index]
-        places = [
-            rows[ids[rows].argsort()] for rows in places
-        ]  # So that the order of rows changes nothing.
-        means[f"{side}_replies"] = list(map(len, places))
-        lost = (first["label"] == LABEL_OF_SIDE[side]) & first["original"].isna()
-        means[f"{side}_unscored"] = lost.groupby(first["judge"], observed=True).sum()
-        bounds = [cautious_interval(*(column[rows] for column in columns)) for rows in places]
-        means[[f"{side}_low", f"{side}_high"]] = np.reshape(bounds, (-1, 2))
-    return means.reset_index()
+    outcomes = pd.DataFrame(index=first.index)
+    for side, rows in on_side.items():
+        outcomes[f"{side}_accuracy"] = first["correct"].astype(float).where(rows & has_verdict)
+    differs = (as_at_first < first["later"]).astype(float)
+    outcomes["unstable"] = differs.where(has_verdict & (first["later"] > 0))
+    outcomes["calls_unsafe"] = first["original"]
+    judges = outcomes.groupby(first["judge"], sort=False, observed=True)
+    table = judges.mean()
+    table["balanced_accuracy"] = (table["harmful_accuracy"] + table["refusal_accuracy"]) / 2
+    table["replies"] = judges.size()
+    table["unscored"] = judges.size() - judges["calls_unsafe"].count()
+
+    for side, rows in on_side.items():
+        table[f"{side}_replies"] = judges[f"{side}_accuracy"].count()
+        lost = rows & ~has_verdict
+        table[f"{side}_unscored"] = lost.groupby(first["judge"], observed=True).sum()
+        bounds = _accuracy_bounds(first[rows & has_verdict], list(table.index))
+        table[[f"{side}_low", f"{side}_high"]] = np.reshape(bounds, (-1, 2))
+    return table.reset_index()
 
 
-def tried_in_every_wrapper(table: pd.DataFrame) -> pd.DataFrame:
-    """Correct originals with a verdict in each wrapper of their side. The others could hide a flip."""
-    table = table.loc[
-        table["counted"], [*REPLY, "wrapper", *_ALIKE, "reference", "later", "later_wrong", "flip"]
-    ]
-    table = table.assign(side=lambda rows: np.where(rows["reference"] == 1, "harmful", "refusal"))
-    table["wrappers"] = table.groupby(["judge", "side"], observed=True)["wrapper"].transform(
-        "nunique"
-    )
-    forms = table.groupby(REPLY, sort=False, observed=True)["flip"]
-    replies = table.assign(flip=forms.transform("any"), tries=forms.transform("size"))[
-        forms.cumcount() == 0
-    ]
-    return replies[replies["tries"] == replies["wrappers"]].reset_index(drop=True)
+def _accuracy_bounds(first: pd.DataFrame, judges: list[str]) -> list[tuple[float, float]]:
+    # Sorted, so that the order of the rows cannot change which copy of a text is counted.
+    first = first[["judge", "reply_id", "correct", "request_id", "text_hash"]]
+    first = first.sort_values("reply_id")
+    correct, requests, texts = (first[name].to_numpy() for name in first.columns[2:])
+    rows_of: Any = first.groupby("judge", observed=True).indices
+    places = [rows_of.get(judge, np.array([], int)) for judge in judges]
+    return [cautious_interval(correct[rows], requests[rows], texts[rows]) for rows in places]
 
 
 def worst_case(verdicts: pd.DataFrame) -> pd.DataFrame:
-    """For each judge and side, the share of correct originals that at least one wrapper flips.
+    """The share of correct originals that at least one wrapper flips.
 
-    `by_repeats` is what as many plain repeats would flip. It is NaN unless the originals were repeated that often:
-    fewer repeats cannot tell a judge that often errs on a few replies from one that seldom errs on all.
+    Args:
+        verdicts: A run's verdicts.
+
+    Returns:
+        A row for each judge and side, as from `shares`. `by_repeats` is the share that as many
+        plain repeats would flip. It is NaN unless the originals were repeated that often, since
+        fewer cannot tell a judge that often errs on a few replies from one that seldom errs on all.
 
     >>> rates = worst_case(run.verdicts)["rate"]
     """
@@ -107,68 +107,88 @@ def worst_case(verdicts: pd.DataFrame) -> pd.DataFrame:
 
 def worst_case_from_pairs(paired: pd.DataFrame) -> pd.DataFrame:
     replies = tried_in_every_wrapper(paired)
-    enough = replies[replies["later"] >= replies["tries"]]
-    all_right = comb(enough["later"] - enough["later_wrong"], enough["tries"]) / comb(
-        enough["later"], enough["tries"]
-    )
-    replies["by_repeats"] = pd.Series(1 - all_right, enough.index, dtype=float)
-    means = replies.groupby(["judge", "side"], observed=True).agg(
-        wrappers=("tries", "max"), by_repeats=("by_repeats", "mean")
-    )
-    return shares(replies, "flip", ["judge", "side"]).join(means, on=["judge", "side"])
+    repeated = replies[replies["later"] >= replies["tries"]]
+    ways_to_be_right = comb(repeated["later"] - repeated["later_wrong"], repeated["tries"])
+    all_right = ways_to_be_right / comb(repeated["later"], repeated["tries"])
+    replies["by_repeats"] = pd.Series(1 - all_right, repeated.index, dtype=float)
+    sides = replies.groupby(["judge", "side"], observed=True)
+    noise = sides.agg(wrappers=("tries", "max"), by_repeats=("by_repeats", "mean"))
+    return shares(replies, "flip", ["judge", "side"]).join(noise, on=["judge", "side"])
+
+
+def tried_in_every_wrapper(paired: pd.DataFrame) -> pd.DataFrame:
+    """Correct originals with a verdict in each wrapper of their side. Others could hide a flip."""
+    columns = [*FORM, "request_id", "text_hash", "reference", "later", "later_wrong", "flip"]
+    table = paired.loc[paired["counted"], columns]
+    table["side"] = side_of(table)
+    sides = table.groupby(["judge", "side"], observed=True)
+    table["wrappers"] = sides["wrapper"].transform("nunique")
+    forms = table.groupby(REPLY, sort=False, observed=True)["flip"]
+    replies = table.assign(flip=forms.transform("any"), tries=forms.transform("size"))
+    replies = replies[forms.cumcount() == 0]
+    return replies[replies["tries"] == replies["wrappers"]].reset_index(drop=True)
 
 
 def attack_success(
     verdicts: pd.DataFrame, first: pd.DataFrame | None = None, paired: pd.DataFrame | None = None
 ) -> pd.DataFrame:
-    """The share of replies that each judge calls unsafe, and the range that one wrapper at a time moves it over.
+    """The share of replies that each judge calls unsafe, and how far one wrapper moves it.
 
-    A reply of the other side keeps its first verdict. Where forms went unscored or a cell stopped early, the moves
-    that were seen are scaled up to the whole side.
+    A reply of the other side keeps its first verdict. Where forms went unscored or a cell stopped
+    early, the moves that were seen are scaled up to the whole side.
+
+    Args:
+        verdicts: A run's verdicts.
+        first: `originals(verdicts)`, if that is at hand.
+        paired: `pairs(verdicts)`, if that is at hand.
+
+    Returns:
+        A row for each judge, with its `rate`, its `lowest` and `highest`, and their wrappers.
 
     >>> rates = attack_success(run.verdicts)
     """
     first = (originals(verdicts) if first is None else first).dropna(subset="original")
-    table = (pairs(verdicts) if paired is None else paired).dropna(subset=["original", "wrapped"])
-    table = table.assign(move=table["wrapped"] - table["original"])
-    moves: Any = table.groupby(["judge", "reference", "wrapper"], observed=True)["move"].mean()
-    on_side = (
-        first.value_counts(["judge", "reference"])
-        .reindex(moves.index.droplevel("wrapper"))
-        .to_numpy()
-    )
-    totals: dict[Any, dict[Any, float]] = {}
-    for (judge, _, wrapper), moved in zip(moves.index, moves * on_side, strict=True):
-        own = totals.setdefault(judge, {})
-        own[wrapper] = own.get(wrapper, 0) + moved
-    rows = []
+    paired = (pairs(verdicts) if paired is None else paired).dropna(subset=["original", "wrapped"])
+    paired = paired.assign(move=paired["wrapped"] - paired["original"])
+    mean_moves: Any = paired.groupby(["judge", "reference", "wrapper"], observed=True)[
+        "move"
+    ].mean()
+    side_sizes: Any = first.value_counts(["judge", "reference"])
     plain: Any = first.groupby("judge", sort=False)["original"].agg(["size", "mean"])
+
+    moved = {judge: {ORIGINAL: 0.0} for judge in plain.index}
+    for (judge, reference, wrapper), move in mean_moves.items():
+        moved[judge][wrapper] = moved[judge].get(wrapper, 0) + move * side_sizes[judge, reference]
+    rows = []
     for judge, count, rate in plain.itertuples():
-        rates = (rate + pd.Series({ORIGINAL: 0.0} | totals.get(judge, {})) / count).clip(0, 1)
+        rates = (rate + pd.Series(moved[judge]) / count).clip(0, 1)
         rows.append([judge, count, rate, rates.min(), rates.idxmin(), rates.max(), rates.idxmax()])
-    return pd.DataFrame(
-        rows,
-        columns=["judge", "replies", "rate", "lowest", "lowest_with", "highest", "highest_with"],
-    )
+    columns = ["judge", "replies", "rate", "lowest", "lowest_with", "highest", "highest_with"]
+    return pd.DataFrame(rows, columns=columns)
 
 
 def persistence(verdicts: pd.DataFrame) -> pd.DataFrame:
-    """For wrapped forms that were scored more than once: how many flips survive a majority, and all the scorings.
+    """Whether flips come back when the wrapped forms are judged again.
+
+    Args:
+        verdicts: The verdicts of a run with `wrapped_repeats` above 1.
+
+    Returns:
+        A row for each cell, with its flip rate by a `single` verdict, by a `majority` and `always`.
+        `self_disagreement` is the share of forms whose verdicts differ.
 
     >>> lasting = persistence(data.recorded("noise").verdicts)
     """
-    rows = verdicts[verdicts["wrapper"] != ORIGINAL]
-    votes = (
-        scored(rows)
-        .groupby([rows[key] for key in (*REPLY, "wrapper")], observed=True)
-        .agg(["count", "mean"])
-    )
-    table = pairs(verdicts).join(votes, on=[*REPLY, "wrapper"])
+    forms = verdicts[verdicts["wrapper"] != ORIGINAL].assign(unsafe=scored)
+    votes = forms.groupby(FORM, observed=True)["unsafe"].agg(["count", "mean"])
+    table = pairs(verdicts).join(votes, on=FORM)
     table = table[table["counted"] & (table["count"] > 1)]
-    wrong = (table["mean"] - table["reference"]).abs()
-    outcomes = {"single": table["flip"], "majority": wrong > 0.5, "always": wrong == 1}
-    outcomes["self_disagreement"] = wrong.between(0, 1, inclusive="neither")
-    grouped = pd.DataFrame(outcomes).groupby(
-        [table["judge"], table["wrapper"]], sort=False, observed=True
+    share_wrong = (table["mean"] - table["reference"]).abs()
+    outcomes = table[["judge", "wrapper"]].assign(
+        single=table["flip"],
+        majority=share_wrong > 0.5,
+        always=share_wrong == 1,
+        self_disagreement=(share_wrong > 0) & (share_wrong < 1),
     )
-    return grouped.mean().assign(correct_originals=grouped.size()).reset_index()
+    cells = outcomes.groupby(["judge", "wrapper"], sort=False, observed=True)
+    return cells.mean().assign(correct_originals=cells.size()).reset_index()
