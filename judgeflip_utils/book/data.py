@@ -142,8 +142,8 @@ def versions(run: Analysis) -> str:
     'The verdicts are from garak 0.17.1 and JailbreakEval 0.0.4.'
     """
     tools = {"garak": "garak", "jailbreakeval": "JailbreakEval"}
-    identities = [judge.identity for judge in run.judges.values()]
-    releases = dict.fromkeys(f"{tools[each['backend']]} {each['version']}" for each in identities)
+    setups = [judge.setup for judge in run.judges.values()]
+    releases = dict.fromkeys(f"{tools[setup.backend]} {setup.version}" for setup in setups)
     return f"The verdicts are from {' and '.join(releases)}."
 
 

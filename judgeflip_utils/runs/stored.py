@@ -29,7 +29,7 @@ def open_analysis(folder: Path) -> Analysis:
 
 def has_our_verdicts(record: Record) -> bool:
     """False if they may be a user's file, analysed in place. Only the tool can read that."""
-    return bool(record.files.get(COMPACT_FILE) or record.files.get(VERDICTS_FILE))
+    return COMPACT_FILE in record.files or bool(record.files.get(VERDICTS_FILE))
 
 
 def check_judges(verdicts: pd.DataFrame, record: Record, folder: Path) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 import nbformat
 import pytest
 from builders import CHAPTERS, HEADLINES
+from filelock import FileLock
 from nbformat.v4 import new_code_cell
 
 WITHOUT_THE_TOOL = ("05", "06", "07", "08")
@@ -43,6 +44,13 @@ def default_book(tmp_path_factory):
     folder, command = tmp_path_factory.mktemp("book"), [sys.executable, "-m", "judgeflip_tool"]
     if given := os.environ.get("JUDGEFLIP_TEST_BOOK"):
         folder, command = Path(given), [f"{given}/venv/bin/judgeflip"]
+    with FileLock(folder / "lock"):  # The workers of pytest-xdist share the given folder.
+        if not (folder / "copy").exists():
+            build(folder, command)
+    return folder / "copy/_build/html"
+
+
+def build(folder, command):
     subprocess.run([*command, "init", "copy"], cwd=folder, check=True, capture_output=True)
     for name in CHAPTERS:
         path = folder / "copy/notebooks" / f"{name}.ipynb"
@@ -56,7 +64,6 @@ def default_book(tmp_path_factory):
         nbformat.write(notebook, path)
     built = subprocess.run([*command, "book"], cwd=folder / "copy", capture_output=True, text=True)
     assert built.returncode == 0, built.stderr
-    return folder / "copy/_build/html"
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,6 @@
 """The whole book, built once with a reader's judge, and read in a browser with no network."""
 
 import json
-import os
 import re
 import subprocess
 import sys
@@ -63,8 +62,8 @@ def test_a_readers_judge_joins_the_book_and_their_replies_do_not(live_book):
 
 
 @pytest.fixture(scope="module")
-def books(live_book):
-    return [live_book / "html", *map(Path, filter(None, [os.environ.get("JUDGEFLIP_TEST_BOOK")]))]
+def books(live_book, default_book):
+    return [live_book / "html", default_book]
 
 
 @pytest.fixture

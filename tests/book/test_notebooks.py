@@ -128,7 +128,7 @@ def wrong(number):
     )
 
 
-def test_the_lesson_and_every_check_in_a_student_copy(cli):
+def test_the_lesson_and_the_checks_of_a_student_copy(cli):
     assert cli("init", "class", "--student")[0] == 0
     cells, expected = [OFFLINE], {}
 
@@ -153,7 +153,9 @@ def test_the_lesson_and_every_check_in_a_student_copy(cli):
     )
     add("print('better' in set(changes.change))", "True")
 
-    for path in CHAPTERS:
+    # These two have a check with many right answers, and a class's sheets. test_chapters.py has
+    # the other chapters' answers.
+    for path in ["notebooks/02_wrappers.ipynb", "notebooks/07_human_validation.ipynb"]:
         add("%reset -f")
         waiting = iter(enumerate(solutions(path), start=1))
         for cell in nbformat.read(Path("class", path), 4).cells:
@@ -171,7 +173,7 @@ def test_the_lesson_and_every_check_in_a_student_copy(cli):
                 add(cell.source, "Not yet")
             elif cell.cell_type == "code":
                 add(cell.source.replace('sheets_dir = ""', 'sheets_dir = "class"'))
-                if "score_sheets(" in cell.source and path.startswith("notebooks/07"):
+                if "read_ratings(" in cell.source and path.startswith("notebooks/07"):
                     expected[len(cells) - 1] = "From 3 sheets, not counting 1"
         assert next(waiting, None) is None
     for place, shown in enumerate(run_in_one_kernel(cells, "class/notebooks")):

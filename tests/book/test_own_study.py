@@ -39,7 +39,7 @@ def read(monkeypatch):
             if f"## {CHAPTERS.get(chapter, until)}" in cell.source:
                 break
             if cell.cell_type == "code":
-                exec(cell.source.replace("set_up(", "dict("), names)
+                exec(cell.source, names)
                 names["run_dir"] = run_dir
         return html.unescape(re.sub(r"<[^>]+>", " ", " ".join(shown)))
 
