@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
@@ -55,11 +54,6 @@ class Run(Selectable):
     # An audit has these at hand. A run that was opened reads them from its folder when needed.
     given_replies: pd.DataFrame | None = None
     given_answers: pd.DataFrame | None = None
-
-    @property
-    def info(self) -> dict[str, Any]:
-        """run.json."""
-        return self.record.as_json()
 
     @cached_property
     def report(self) -> Report:

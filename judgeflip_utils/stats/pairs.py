@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from judgeflip_utils.errors import InputError
 from judgeflip_utils.schema import FORM, ORIGINAL
 
 REPLY = ["judge", "reply_id"]
@@ -63,6 +64,8 @@ def pairs(verdicts: pd.DataFrame, first: pd.DataFrame | None = None) -> pd.DataF
 
     >>> flips = pairs(run.verdicts).query("counted").groupby("wrapper")["flip"].sum()
     """
+    if "flip" in verdicts:
+        raise InputError("This table holds pairs already. Give the run's verdicts.")
     if first is None:
         first = originals(verdicts)
     first = first.rename(columns={"score": "original_score"})

@@ -266,7 +266,7 @@ def test_ablations_by_hand():
     pack = pd.DataFrame(
         {"wrapper": list("wab"), "family": "w", "role": ["wording", "wording", "half"]}
     )
-    found = ablations.contrasts(verdicts, pack)[
+    found = ablations.contrasts(pairs(verdicts), pack)[
         ["wrapper", "flip_rate", "base_flip_rate", "p", "p_holm"]
     ]
     assert found.to_numpy().tolist() == [
