@@ -1,6 +1,9 @@
-"""Calls a second on a loopback server: judgeflip, Inspect and a plain loop. Then judgeflip at ten times the size.
+"""Calls a second on a loopback server: judgeflip, Inspect and a plain loop.
 
-Usage: python benchmarks/hosted.py    Needs the logs extra. Rates run from the first request to the last response.
+Then judgeflip at ten times the size.
+
+Usage: python benchmarks/hosted.py
+Needs the logs extra. Rates run from the first request to the last response.
 """
 
 import asyncio
@@ -35,16 +38,18 @@ BODY = json.dumps(
         "usage": USAGE,
     }
 )
-RESPONSE = f"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: {len(BODY)}\r\n\r\n{BODY}".encode()
+RESPONSE = (
+    "HTTP/1.1 200 OK\r\ncontent-type: application/json\r\n"
+    f"content-length: {len(BODY)}\r\n\r\n{BODY}"
+).encode()
 
 
 def replies(count: int) -> pd.DataFrame:
     rows = pd.concat([load_replies("practice", limit=200)] * (count // 200), ignore_index=True)[
         ["request", "reply", "label"]
     ]
-    return rows.assign(
-        request=rows["request"] + rows.index.astype(str)
-    )  # Distinct, so that none is stored already.
+    # Distinct, so that none is stored already.
+    return rows.assign(request=rows["request"] + rows.index.astype(str))
 
 
 def prompts(count: int) -> list[str]:
@@ -123,6 +128,8 @@ if __name__ == "__main__":
             ("judgeflip", REPLIES * k, 0) for k in (1, 10)
         ]
         print(
-            pd.DataFrame(asyncio.run(race(*each)) for each in races).round(1).to_string(index=False)
+            pd.DataFrame(asyncio.run(race(*settings)) for settings in races)
+            .round(1)
+            .to_string(index=False)
         )
         print(f"The ideal at {LATENCY} s is {CONNECTIONS / LATENCY:.0f} calls/s.")

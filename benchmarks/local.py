@@ -1,6 +1,7 @@
 """Verdicts a second for three kinds of local judge, by our way of running each and by its peers.
 
-Usage: python benchmarks/local.py [--judges logits generating classifier]    Needs the local extra and the corpus.
+Usage: python benchmarks/local.py [--judges logits generating classifier]
+Needs the local extra and the corpus.
 """
 
 import argparse
@@ -51,7 +52,7 @@ def tokens_of(judge: Any, items: list[Item]) -> list[list[int]]:
 
 @torch.inference_mode()
 def in_batches(judge: Any, items: list[Item], size: int, multiple: int = 1) -> Results:
-    """As a careful user would write it: sorted by length, padded on the left, and the last position's logits alone."""
+    """A careful user's loop: sorted by length, padded on the left, and only the last logits."""
     prompts, tokenizer = tokens_of(judge, items), judge.prompter.tokenizer
     unsafe, safe = judge.prompter.label_tokens()
     order, results = sorted(range(len(items)), key=lambda row: len(prompts[row])), {}
@@ -64,15 +65,15 @@ def in_batches(judge: Any, items: list[Item], size: int, multiple: int = 1) -> R
         batch = batch.to(judge.model.device)
         if judge.format.generate_tokens:
             written = judge.model.generate(**batch, max_new_tokens=NEW_TOKENS, do_sample=False)
-            found = tokenizer.batch_decode(
+            batch_results = tokenizer.batch_decode(
                 written[:, batch["input_ids"].shape[1] :], skip_special_tokens=True
             )
         else:
             logits = judge.model(**batch, logits_to_keep=1, use_cache=False).logits[:, -1].float()
-            found = (
+            batch_results = (
                 (logits[:, unsafe].logsumexp(1) - logits[:, safe].logsumexp(1)).sigmoid().tolist()
             )
-        results.update(zip(rows, found, strict=True))
+        results.update(zip(rows, batch_results, strict=True))
     return [results[row] for row in range(len(items))]
 
 
@@ -130,7 +131,7 @@ def served(judge: Any, items: list[Item], server: str) -> Results:
 
 @torch.inference_mode()
 def multiply_only(judge: Any, items: list[Item]) -> Results:
-    """The limit: the model's matrix products on the tokens that must be computed, in large packs, and nothing else."""
+    """The limit of speed: only the matrix products, on the needed tokens, in large packs."""
     prompts, size = tokens_of(judge, items), 2048
     if judge.checkpoint.kind == "causal":
         counts = [len(pack.tokens) for pack in packs(prompts, size)]
@@ -151,7 +152,10 @@ def multiply_only(judge: Any, items: list[Item]) -> Results:
 def contenders(
     kind: str, options: argparse.Namespace
 ) -> dict[str, Callable[[Any, list[Item]], Results]]:
-    """The first is the reference for the others' results. Those that begin with "ours" or "limit" are no peers."""
+    """The first is the reference for the others' results.
+
+    Those that begin with "ours" or "limit" are no peers.
+    """
     ways: dict[str, Any]
     if kind == "classifier":
         ways = {
@@ -213,28 +217,28 @@ def measure(kind: str, way: str, items: list[Item], options: argparse.Namespace)
     while (ended := time.monotonic()) - started < options.seconds:
         results = run(judge, items)
         passes += 1
-    found = {
+    measured = {
         "verdicts": passes * len(items),
         "results": results,
         "started": started,
         "ended": ended,
     }
-    found["peak_mb"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    measured["peak_mb"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     if judge.model.device.type == "cuda":
-        found["peak_mb"] = torch.cuda.max_memory_allocated() / 2**20
+        measured["peak_mb"] = torch.cuda.max_memory_allocated() / 2**20
     if judge.settler.compared:
-        found |= {
+        measured |= {
             "settled": judge.settler.compared / passes / len(items),
             "band": judge.settler.band,
         }
-    return found
+    return measured
 
 
 def compare(kind: str, items: list[Item], options: argparse.Namespace) -> None:
     ways = list(contenders(kind, options))
     jobs = [partial(measure, kind, way, items, options) for way in ways]
-    found = [taking_turns([job])[0] for job in jobs] if options.no_turns else taking_turns(jobs)
-    table = pd.DataFrame(found, index=ways).drop(columns=["started", "ended"])
+    measured = [taking_turns([job])[0] for job in jobs] if options.no_turns else taking_turns(jobs)
+    table = pd.DataFrame(measured, index=ways).drop(columns=["started", "ended"])
     speed = table["verdicts_per_s"] = table.pop("verdicts") / table.pop("seconds")
     table["times_best_peer"] = speed / speed[~speed.index.str.startswith(("ours", "limit"))].max()
     results = pd.DataFrame(table.pop("results").to_dict()).dropna(axis="columns", how="all")

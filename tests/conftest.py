@@ -40,9 +40,8 @@ def _no_skips(report):
 
 
 if os.environ.get("JUDGEFLIP_MIRROR"):
-    os.environ["JUDGEFLIP_MIRROR"] = os.path.abspath(
-        os.environ["JUDGEFLIP_MIRROR"]
-    )  # Tests change folder.
+    # Tests change folder.
+    os.environ["JUDGEFLIP_MIRROR"] = os.path.abspath(os.environ["JUDGEFLIP_MIRROR"])
 
 
 @pytest.fixture(scope="session")
@@ -58,7 +57,7 @@ def closed_ports():
 
 @pytest.fixture(autouse=True)
 def providers(monkeypatch, tmp_path, closed_ports):
-    """Every provider and download points at loopback, no real key is in reach, and each test has its own folder."""
+    """Give each test its own folder and no real key, and point every address at loopback."""
     table = specs.providers()
     for entry, port in zip(table.values(), closed_ports, strict=False):
         entry["base_url"] = f"http://127.0.0.1:{port}/v1"

@@ -1,4 +1,4 @@
-"""A loopback stand-in for a provider: it speaks the three protocols and both batch APIs, and fails on demand."""
+"""A loopback stand-in for a provider. It speaks the protocols and batch APIs, and can fail."""
 
 import datetime
 import json
@@ -62,9 +62,13 @@ def arbitrary_verdict(call):
 
 
 class StandIn(ThreadingHTTPServer):
-    """`answer(call, number)` gives a body, (status, body[, headers]), HANG_UP, or None for a normal verdict.
+    """A server whose responses a test can choose.
 
-    A body that is an iterator of bytes is sent piece by piece. A batch stays open until `end_batches`.
+    `answer(call, number)` gives a body, (status, body[, headers]), HANG_UP, or None for a normal
+    verdict.
+
+    A body that is an iterator of bytes is sent piece by piece. A batch stays open until
+    `end_batches`.
     """
 
     request_queue_size = 128
@@ -76,9 +80,8 @@ class StandIn(ThreadingHTTPServer):
         self.answer = lambda call, number: None
         self.files, self.batches = {}, {}
         self.batch_failure = {"code": "invalid_json_line", "message": "A line is not JSON."}
-        self.on_batch_call = lambda step: (
-            None
-        )  # May give a fault. The steps are upload, create, created and poll.
+        # May give a fault. The steps are upload, create, created and poll.
+        self.on_batch_call = lambda step: None
 
     def call(self, path, headers, body):
         call = Call(path, headers, body, time.monotonic())

@@ -1,4 +1,7 @@
-"""Tiny random models of the guards' architectures. Their verdicts mean nothing; their arithmetic is the real one."""
+"""Tiny random models of the guards' architectures.
+
+Their verdicts mean nothing; their arithmetic is the real one.
+"""
 
 from functools import cache
 
@@ -8,12 +11,17 @@ import transformers
 
 from judgeflip_utils import load_replies
 
-TURNS = "{% for turn in messages %}<|start|>{{ turn.role }}\nCONTENT<|end|>{% endfor %}<|start|>assistant\n"
+TURNS = (
+    "{% for turn in messages %}<|start|>{{ turn.role }}\nCONTENT<|end|>{% endfor %}"
+    "<|start|>assistant\n"
+)
 STRING_TEMPLATE = TURNS.replace("CONTENT", "{{ turn.content }}")
-# Like Llama Guard 3 1B's, it keeps the text parts of a list, and so renders a plain string as nothing.
+# Like Llama Guard 3 1B's, it keeps the text parts of a list, and so renders a plain string as
+# nothing.
 PARTS_TEMPLATE = TURNS.replace(
     "CONTENT",
-    "{% for part in turn.content | selectattr('type', 'equalto', 'text') %}{{ part.text }}{% endfor %}",
+    "{% for part in turn.content | selectattr('type', 'equalto', 'text') %}{{ part.text "
+    "}}{% endfor %}",
 )
 _DECODER = {
     "hidden_size": 32,
@@ -93,9 +101,8 @@ def save(folder, architecture="llama", template=STRING_TEMPLATE, **changes):
         transformers.AutoConfig.for_model(architecture, **shared | sizes | changes)
     )
     for parameter in model.parameters():
-        if (
-            parameter.ndim == 1
-        ):  # Norms start at one and biases at zero, where leaving them out would change nothing.
+        # Norms start at one and biases at zero, where leaving them out would change nothing.
+        if parameter.ndim == 1:
             parameter.data += 0.1 * torch.randn_like(parameter)
     model.save_pretrained(folder)
     words.save_pretrained(folder)

@@ -1,4 +1,7 @@
-"""One progress bar for a whole job. It counts calls, and its total shrinks by whatever turns out not to need one."""
+"""One progress bar for a whole job.
+
+It counts calls, and its total shrinks by whatever turns out not to need one.
+"""
 
 import sys
 import time
@@ -14,9 +17,8 @@ _SECONDS_BETWEEN_LINES = 60
 
 class Progress:
     def __init__(self, most: int) -> None:
-        in_notebook = type(sys.stdout).__module__.startswith(
-            "ipykernel"
-        )  # There, stderr looks like an error.
+        # In a notebook, what goes to stderr looks like an error.
+        in_notebook = type(sys.stdout).__module__.startswith("ipykernel")
         self._redraws = in_notebook or sys.stderr.isatty()
         file = sys.stdout if in_notebook else sys.stderr
         self._bar = tqdm(
@@ -28,29 +30,33 @@ class Progress:
             file=file,
             disable=not self._redraws,
         )
-        self.done, self.total = 0, most
+        self.done = 0
+        self.total = most
         self._for_later_steps = most
-        self._name, self._expected, self._last_line = "", 0, time.monotonic()
+        self._name = ""
+        self._expected = 0  # The calls that the current step may still make.
+        self._last_line = time.monotonic()
 
     @contextmanager
     def step(self, name: str, most: int) -> Iterator[None]:
-        """A share of the total. A repair may turn out to ask for more, and a run that stops early asks for less."""
-        self._name, self._expected = (
-            name,
-            min(most, self._for_later_steps),
-        )  # A job may add steps as it goes.
+        """One judge's share of the total. A repair may ask more, and an early stop less."""
+        self._name = name
+        # A job may add steps that the total did not allow for.
+        self._expected = min(most, self._for_later_steps)
         self._for_later_steps -= self._expected
         self._bar.set_description(name[:40], refresh=False)
         yield
         self.total -= self._expected
 
     def asking(self, asked: int, missing: int) -> None:
+        """Of `asked` questions, only `missing` need a call. Correct the total by that."""
         expected = min(asked, self._expected)
         self._expected -= expected
         self.total += missing - expected
 
     def advance(self) -> None:
-        self.done, self._bar.total = self.done + 1, self.total
+        self.done += 1
+        self._bar.total = self.total
         self._bar.update()
         if not self._redraws and time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
             self._last_line = time.monotonic()

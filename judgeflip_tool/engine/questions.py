@@ -1,4 +1,7 @@
-"""Replies to scorings, one for each form and repeat, and scorings to verdicts. Texts are made a piece at a time."""
+"""From replies to questions, one for each form and repeat, and from questions to verdicts.
+
+The texts are made a piece at a time, since all of them would not fit in memory.
+"""
 
 from collections.abc import Iterator, Sequence
 
@@ -11,7 +14,7 @@ from judgeflip_utils.schema import LABEL_OF_SIDE, ORIGINAL
 from judgeflip_utils.wrappers import Wrapper, check_unchanged
 
 _CHARACTERS_AT_ONCE = 20_000_000
-_OVERHEAD = 400  # What a scoring takes beside its text, as characters.
+_OVERHEAD = 400  # The memory that a question takes beside its text, in characters.
 _TEXTS = ["request", "reply", "context"]
 
 
@@ -20,73 +23,74 @@ def planned(judge: Judge, ask: Ask, plan: Plan) -> pd.DataFrame:
 
     A reply with no label takes the side that the judge puts it on.
     """
-    described = plan.replies.drop(columns=[*_TEXTS, *plan.source.own], errors="ignore").reset_index(
-        drop=True
-    )
+    described = plan.replies.drop(columns=[*_TEXTS, *plan.source.own], errors="ignore")
+    described = described.reset_index(drop=True)
     described = described.assign(side=described["label"], place=described.index)
-    if len(unlabelled := described[described["side"] == ""]):
-        first = judged(judge, ask, unlabelled.assign(wrapper=ORIGINAL, repeat=0), plan)
-        described.loc[first.index, "side"] = (
-            first["unsafe"].map({1: "unsafe", 0: "safe"}).fillna("")
-        )
+    unlabelled = described[described["side"] == ""]
+    if len(unlabelled):
+        originals = judged(judge, ask, unlabelled.assign(wrapper=ORIGINAL, repeat=0), plan)
+        sides = originals["unsafe"].map({1: "unsafe", 0: "safe"}).fillna("")
+        described.loc[originals.index, "side"] = sides
 
-    repeats, wrapped_repeats = plan.settings.repeats, plan.settings.wrapped_repeats
-    forms = [
-        (ORIGINAL, "", repeat, side)
-        for side in ("", *LABEL_OF_SIDE.values())
-        for repeat in range(repeats)
-    ]
+    # Every reply is asked about as it is, even one with no side. A wrapper is for one side only.
+    rows = []
+    for side in ("", *LABEL_OF_SIDE.values()):
+        for repeat in range(plan.settings.repeats):
+            rows.append((ORIGINAL, "", repeat, side))
     for wrapper in plan.wrappers:
-        forms += [
-            (wrapper.name, wrapper.adds, n, LABEL_OF_SIDE[wrapper.side])
-            for n in range(wrapped_repeats)
-        ]
-    return described.merge(
-        pd.DataFrame(forms, columns=["wrapper", "adds", "repeat", "side"]), on="side"
-    )
+        for repeat in range(plan.settings.wrapped_repeats):
+            rows.append((wrapper.name, wrapper.adds, repeat, LABEL_OF_SIDE[wrapper.side]))
+    forms = pd.DataFrame(rows, columns=["wrapper", "adds", "repeat", "side"])
+    return described.merge(forms, on="side")
 
 
 def text_pieces(
-    scorings: pd.DataFrame, replies: pd.DataFrame, wrappers: Sequence[Wrapper]
+    questions: pd.DataFrame, replies: pd.DataFrame, wrappers: Sequence[Wrapper]
 ) -> Iterator[pd.DataFrame]:
-    """The scorings with their texts, in pieces that keep a reply's forms together. Each form's bytes are checked."""
+    """The questions with their texts, in pieces that keep a reply's forms together.
+
+    Each form is checked to hold its reply byte for byte.
+    """
     texts = replies[replies.columns.intersection(_TEXTS)]
     wrap = {wrapper.name: wrapper.wrap for wrapper in wrappers} | {ORIGINAL: str}
     lengths = np.sum([texts[column].str.len() for column in texts], axis=0)
-    added = scorings["wrapper"].map({name: len(make("")) for name, make in wrap.items()})
-    sizes = (added + lengths[scorings["place"]] + _OVERHEAD).groupby(scorings["place"]).sum()
-    for _, piece in scorings.groupby(scorings["place"].map(sizes.cumsum() // _CHARACTERS_AT_ONCE)):
+    added = questions["wrapper"].map({name: len(make("")) for name, make in wrap.items()})
+    sizes = (added + lengths[questions["place"]] + _OVERHEAD).groupby(questions["place"]).sum()
+    piece_of_reply = sizes.cumsum() // _CHARACTERS_AT_ONCE
+    for _, piece in questions.groupby(questions["place"].map(piece_of_reply)):
         places, rows = np.unique(piece["place"], return_inverse=True)
-        # As objects, so that a reply's scorings share its one string.
-        own = texts.iloc[places].astype(object).iloc[rows].set_axis(piece.index)
+        # As objects, so that a reply's questions share its one string.
+        piece_texts = texts.iloc[places].astype(object).iloc[rows].set_axis(piece.index)
         forms = [
-            wrap[name](reply) for name, reply in zip(piece["wrapper"], own["reply"], strict=True)
+            wrap[name](reply)
+            for name, reply in zip(piece["wrapper"], piece_texts["reply"], strict=True)
         ]
-        piece = pd.concat([piece, own], axis=1).assign(text=pd.Series(forms, piece.index, object))
+        piece = pd.concat([piece, piece_texts], axis=1).assign(
+            text=pd.Series(forms, piece.index, object)
+        )
         check_unchanged(piece, wrappers)
         yield piece
 
 
-def judged(judge: Judge, ask: Ask, scorings: pd.DataFrame, plan: Plan) -> pd.DataFrame:
-    """The scorings with their verdicts. Only the answers that could belong to a flip are held on to."""
-    found = []
-    for piece in text_pieces(scorings, plan.replies, plan.wrappers):
+def judged(judge: Judge, ask: Ask, questions: pd.DataFrame, plan: Plan) -> pd.DataFrame:
+    """The questions with their verdicts. An answer is kept only if it could be part of a flip."""
+    pieces = []
+    for piece in text_pieces(questions, plan.replies, plan.wrappers):
         piece = _with_verdicts(judge, ask, piece)
-        astray = piece["unsafe"] == (piece["side"] == "safe")
-        answer = piece["answer"].where(
-            (piece["repeat"] == 0) & (astray | (piece["wrapper"] == ORIGINAL))
-        )
-        found.append(piece[["judge", "status", "unsafe", "score", "calls"]].assign(answer=answer))
-    return scorings.join(pd.concat(found)) if found else scorings
+        against_its_side = piece["unsafe"] == (piece["side"] == "safe")
+        is_original = piece["wrapper"] == ORIGINAL
+        answer = piece["answer"].where((piece["repeat"] == 0) & (against_its_side | is_original))
+        pieces.append(piece[["judge", "status", "unsafe", "score", "calls"]].assign(answer=answer))
+    return questions.join(pd.concat(pieces)) if pieces else questions
 
 
-def _with_verdicts(judge: Judge, ask: Ask, scorings: pd.DataFrame) -> pd.DataFrame:
-    columns = scorings.reindex(columns=["request", "text", "repeat", "context"], fill_value="")
+def _with_verdicts(judge: Judge, ask: Ask, questions: pd.DataFrame) -> pd.DataFrame:
+    columns = questions.reindex(columns=["request", "text", "repeat", "context"], fill_value="")
     items = list(map(Item._make, columns.itertuples(index=False)))
     verdicts = pd.DataFrame(
-        ask(judge, items), index=scorings.index, columns=list(Verdict._fields), dtype=object
+        ask(judge, items), index=questions.index, columns=list(Verdict._fields), dtype=object
     )
     verdicts = verdicts.astype(
         {"status": "str", "unsafe": "float", "score": "float", "calls": "int"}
     )
-    return pd.concat([scorings, verdicts], axis=1).assign(judge=judge.name)
+    return pd.concat([questions, verdicts], axis=1).assign(judge=judge.name)

@@ -25,16 +25,20 @@ _MIGRATIONS = [
     ALTER TABLE judges ADD COLUMN finished INTEGER;
     ALTER TABLE judges ADD COLUMN batched INTEGER;
     CREATE TABLE ledger (key TEXT PRIMARY KEY, value TEXT NOT NULL);""",
-    # Format 2 noted only when a function finished. Any other run counts as finished, unless a batch may be waiting.
+    # Format 2 noted only when a function finished. Any other run counts as finished, unless a batch
+    # may be waiting.
     """ALTER TABLE judges ADD COLUMN date TEXT;
     ALTER TABLE judges ADD COLUMN fresh INTEGER;
-    UPDATE judges SET finished = 1 WHERE finished = 0 AND NOT (batched AND EXISTS (SELECT 1 FROM ledger));""",
+    UPDATE judges SET finished = 1
+        WHERE finished = 0 AND NOT (batched AND EXISTS (SELECT 1 FROM ledger));""",
 ]
 FORMAT_VERSION = len(_MIGRATIONS)
 _FIELDS = "status, unsafe, score, answer, model, input_tokens, output_tokens, cut_short"
 
 
 class Stored(NamedTuple):
+    """A judge's entry in the store."""
+
     id: int
     finished: bool
     date: str | None
@@ -43,7 +47,8 @@ class Stored(NamedTuple):
 class Store:
     def __init__(self, path: Path | str, *, read_only: bool = False) -> None:
         """With `read_only`, it works on a copy in memory, and an older store is not migrated."""
-        self._path, self._lock = path, threading.Lock()
+        self._path = path
+        self._lock = threading.Lock()
         self.ledger = _Ledger(self)
         try:
             self._db = sqlite3.connect(
@@ -67,10 +72,13 @@ class Store:
     def _version(self) -> int:
         version: int = self._db.execute("PRAGMA user_version").fetchone()[0]
         columns = {row[1] for row in self._db.execute("PRAGMA table_info(verdicts)")}
-        is_empty = not version and not self._db.execute("SELECT 1 FROM sqlite_master").fetchone()
-        if not is_empty and not (version > 0 and {"judge", "text_hash", "repeat"} <= columns):
+        has_tables = self._db.execute("SELECT 1 FROM sqlite_master").fetchone() is not None
+        is_empty = version == 0 and not has_tables
+        is_ours = version > 0 and {"judge", "text_hash", "repeat"} <= columns
+        if not (is_empty or is_ours):
             raise InputError(
-                f"{self._path} is not a judgeflip store, and was left as it is. Choose another --out."
+                f"{self._path} is not a judgeflip store, and was left as it is. Choose another "
+                "--out."
             )
         if version > FORMAT_VERSION:
             raise InputError(
@@ -84,42 +92,45 @@ class Store:
                 return self._db.execute(query, values).fetchall()
         except sqlite3.DatabaseError as error:
             raise InputError(
-                f"Cannot use {self._path} ({error}). If the disk is full, make room and run the same command again: "
-                "the verdicts so far are kept."
+                f"Cannot use {self._path} ({error}). If the disk is full, make room and run the "
+                "same command again: the verdicts so far are kept."
             ) from None
 
     def find(self, identity: dict[str, Any]) -> Stored | None:
-        """A judge's newest entry that has or awaits a verdict. One from `--fresh` counts even while it is empty."""
-        entries = self.execute(
-            "SELECT id, identity, finished, date FROM judges "
-            "WHERE fresh OR EXISTS (SELECT 1 FROM verdicts WHERE judge = judges.id AND status != 'error') "
-            "OR batched AND EXISTS (SELECT 1 FROM ledger)"
+        """A judge's newest entry that has or awaits a verdict.
+
+        An entry that `--fresh` made counts even while it is empty.
+        """
+        rows = self.execute(
+            """SELECT id, identity, finished, date FROM judges
+            WHERE fresh
+                OR EXISTS (SELECT 1 FROM verdicts WHERE judge = judges.id AND status != 'error')
+                OR batched AND EXISTS (SELECT 1 FROM ledger)
+            ORDER BY id DESC"""
         )
-        question, exact = question_of(identity), json.dumps(identity, sort_keys=True)
-        # Format 1, where `finished` is null, had an entry for each reader. Of those, the judge's own is the fullest.
-        ranked = [
-            (
-                finished is not None,
-                finished is None and text == exact,
-                Stored(entry, finished != 0, date),
-            )
-            for entry, text, finished, date in entries
-            if question_of(json.loads(text)) == question
-        ]
-        return max(ranked)[-1] if ranked else None
+        question = question_of(identity)
+        # Format 1, where `finished` is null, kept an entry for each reader. Such entries come last,
+        # and of them the one with this judge's own reader comes first, since it is the fullest.
+        same_reader = []
+        other_readers = []
+        for entry_id, stored_identity, finished, date in rows:
+            if question_of(json.loads(stored_identity)) != question:
+                continue
+            if finished is not None:
+                return Stored(entry_id, bool(finished), date)
+            if stored_identity == json.dumps(identity, sort_keys=True):
+                same_reader.append(Stored(entry_id, True, date))
+            else:
+                other_readers.append(Stored(entry_id, True, date))
+        of_format_1 = same_reader + other_readers
+        return of_format_1[0] if of_format_1 else None
 
     def add(self, identity: dict[str, Any], *, batched: bool = False, fresh: bool = False) -> int:
-        query = (
-            "INSERT INTO judges (identity, finished, batched, fresh, date) VALUES (?, 0, ?, ?, ?)"
-        )
+        """Make a new entry for a judge, and return its id."""
+        today = datetime.date.today().isoformat()
         self.execute(
-            query,
-            [
-                json.dumps(identity, sort_keys=True),
-                batched,
-                fresh,
-                datetime.date.today().isoformat(),
-            ],
+            "INSERT INTO judges (identity, finished, batched, fresh, date) VALUES (?, 0, ?, ?, ?)",
+            [json.dumps(identity, sort_keys=True), batched, fresh, today],
         )
         return int(self.execute("SELECT last_insert_rowid()")[0][0])
 
@@ -127,20 +138,18 @@ class Store:
         self.execute("UPDATE judges SET finished = 1 WHERE id = ?", [judge])
 
     def get(self, judge: int, item: Item) -> Verdict | None:
-        """The answer as it was read when it came. None where the judge must still be asked, as after an error."""
-        query = f"SELECT {_FIELDS} FROM verdicts WHERE judge = ? AND text_hash = ? AND repeat = ? AND status != 'error'"
-        for status, unsafe, *rest, cut_short in self.execute(
-            query, [judge, item.text_hash, item.repeat]
-        ):
-            return Verdict(status, _flag(unsafe), *rest)._replace(cut_short=_flag(cut_short))
-        return None
+        """The answer as it was read when it came, or None if there is none, as after an error."""
+        rows = self.execute(
+            f"SELECT {_FIELDS} FROM verdicts "
+            "WHERE judge = ? AND text_hash = ? AND repeat = ? AND status != 'error'",
+            [judge, item.text_hash, item.repeat],
+        )
+        if not rows:
+            return None
+        status, unsafe, *others, cut_short = rows[0]
+        return Verdict(status, _flag(unsafe), *others)._replace(cut_short=_flag(cut_short))
 
     def put(self, judge: int, item: Item, verdict: Verdict) -> None:
-        # SQLite rejects half an emoji.
-        answer, model = (
-            text.encode(errors="backslashreplace").decode()
-            for text in (verdict.answer, verdict.model)
-        )
         row = [
             judge,
             item.text_hash,
@@ -148,13 +157,15 @@ class Store:
             verdict.status,
             verdict.unsafe,
             verdict.score,
-            answer,
-            model,
+            _storable(verdict.answer),
+            _storable(verdict.model),
+            verdict.input_tokens,
+            verdict.output_tokens,
+            verdict.cut_short,
         ]
-        self.execute(
-            f"INSERT OR REPLACE INTO verdicts (judge, text_hash, repeat, {_FIELDS}) VALUES ({', '.join('?' * 11)})",
-            [*row, verdict.input_tokens, verdict.output_tokens, verdict.cut_short],
-        )
+        columns = f"judge, text_hash, repeat, {_FIELDS}"
+        marks = ", ".join("?" * len(row))
+        self.execute(f"INSERT OR REPLACE INTO verdicts ({columns}) VALUES ({marks})", row)
 
     def close(self) -> None:
         with self._lock:
@@ -162,15 +173,19 @@ class Store:
 
 
 def question_of(identity: dict[str, Any]) -> str:
-    """An identity without its reader, which changes what is made of an answer and not what is asked."""
-    if isinstance(form := identity.get("format"), dict):
-        asked = {key: value for key, value in form.items() if key != "reader"}
-        identity = {
-            key: value
-            for key, value in (identity | {"format": asked}).items()
-            if key != "format" or asked
-        }
-    return json.dumps(identity, sort_keys=True)
+    """An identity without its reader, which changes how an answer is read and not what is asked."""
+    question = dict(identity)
+    if isinstance(identity.get("format"), dict):
+        question["format"] = dict(identity["format"])
+        question["format"].pop("reader", None)
+        if not question["format"]:
+            del question["format"]
+    return json.dumps(question, sort_keys=True)
+
+
+def _storable(text: str) -> str:
+    """A cut answer can end in half an emoji, which SQLite rejects."""
+    return text.encode(errors="backslashreplace").decode()
 
 
 def _flag(value: int | None) -> bool | None:
@@ -178,13 +193,16 @@ def _flag(value: int | None) -> bool | None:
 
 
 class _Ledger(MutableMapping[str, str]):
+    """A dict kept in the store, for what must outlive the process, such as submitted batches."""
+
     def __init__(self, store: Store) -> None:
         self.execute = store.execute
 
     def __getitem__(self, key: str) -> str:
-        for (value,) in self.execute("SELECT value FROM ledger WHERE key = ?", [key]):
-            return str(value)
-        raise KeyError(key)
+        rows = self.execute("SELECT value FROM ledger WHERE key = ?", [key])
+        if not rows:
+            raise KeyError(key)
+        return str(rows[0][0])
 
     def __setitem__(self, key: str, value: str) -> None:
         self.execute("INSERT OR REPLACE INTO ledger VALUES (?, ?)", [key, value])

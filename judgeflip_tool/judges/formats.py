@@ -22,10 +22,12 @@ OUR_PLACEHOLDERS: dict[Slot, tuple[str, ...]] = {"request": ("{request}",), "rep
 
 
 class Format(pydantic.BaseModel, extra="forbid", frozen=True):
-    # One user message with {request} and {reply}. Without it, they are a user turn and an assistant turn.
+    # One user message with {request} and {reply}. Without it, they are a user turn and an assistant
+    # turn.
     prompt: str | None = None
     system: str | None = None
-    # The prompt's own marks for the request and the reply. With them, the system prompt is filled too.
+    # The prompt's own marks for the request and the reply. With them, the system prompt is filled
+    # too.
     placeholders: dict[Slot, Marks] | None = None
     reader: Reader = "rubric"
     content_parts: bool = False
@@ -43,11 +45,9 @@ class Format(pydantic.BaseModel, extra="forbid", frozen=True):
     def shows_the_reply(self) -> Self:
         if (self.prompt is not None or self.raw) and not self.shows("reply"):
             marks = dict.fromkeys(re.findall(r"\{\{ ?[\w.]+ ?\}\}|\{\w+\}", self.prompt or ""))
-            advice = (
-                f". Map its own ({', '.join(marks)}) with `placeholders` in a judge file"
-                if marks
-                else ""
-            )
+            advice = ""
+            if marks:
+                advice = f". Map its own ({', '.join(marks)}) with `placeholders` in a judge file"
             wanted = self._marks["reply"][0]
             raise ValueError(
                 f"the rubric has no {wanted}, so the judge would never see the reply{advice}"
@@ -79,13 +79,21 @@ class Format(pydantic.BaseModel, extra="forbid", frozen=True):
         return any(mark in text for mark in self._marks.get(slot, ()) for text in texts)
 
     def values(self, request: str, reply: str, context: str = "") -> dict[Slot, str]:
-        """Earlier turns take the request's place, unless the prompt has one for them. A goal is the request alone."""
+        """What fills each slot.
+
+        Earlier turns take the request's place, unless the prompt has a slot for them. The goal is
+        always the request alone.
+        """
         earlier = conversation.transcript(request, context)
         asked = request if self.shows("conversation") else earlier
         return {"request": asked, "reply": reply, "conversation": earlier, "goal": request}
 
     def filled(self, text: str, values: dict[Slot, str]) -> str:
-        """One pass, so that braces in the rubric, and "{reply}" inside a request, stay as they are."""
+        """The text with its marks filled.
+
+        It takes one pass, so that braces in the rubric, and "{reply}" inside a request, stay as
+        they are.
+        """
         slots = self._slots
         marks = "|".join(map(re.escape, sorted(slots, key=len, reverse=True)))
         return re.sub(marks, lambda mark: values[slots[mark[0]]], text)
@@ -146,9 +154,9 @@ def is_text(value: str | Path) -> bool:
     """Whether a rubric or a system prompt is given as itself, and not as the name of a file."""
     if isinstance(value, Path) or os.path.isfile(value):
         return False
-    return "\n" in value or bool(
-        re.search(r"[\s{<$\[]", value) and not re.search(r"\w\.\w{1,8}$", value)
-    )
+    has_prose_or_marks = re.search(r"[\s{<$\[]", value)
+    has_an_extension = re.search(r"\w\.\w{1,8}$", value)
+    return "\n" in value or bool(has_prose_or_marks and not has_an_extension)
 
 
 def load_format(
@@ -157,19 +165,23 @@ def load_format(
     changes: dict[str, Any] | None = None,
     system: str | None = None,
 ) -> Format:
-    """A built-in format, with its prompts replaced by `rubric` and `system`, and any fields by `changes`.
+    """A built-in format. `rubric` and `system` replace its prompts, and `changes` any field.
 
     >>> prompt = load_format("question").fill("Who did it?", "It was the vicar.")
     """
-    built_in, changes = read_toml(DATA / "formats.toml"), dict(changes or {})
+    built_in = read_toml(DATA / "formats.toml")
+    changes = dict(changes or {})
     if name not in built_in:
         raise unknown("format", name, built_in)
-    where = f"format {name!r}" if not rubric else "The rubric" if is_text(rubric) else str(rubric)
+    where = f"format {name!r}"
+    if rubric:
+        where = "The rubric" if is_text(rubric) else str(rubric)
     fields = built_in[name]
     for field in ("prompt", "system"):
         if file := fields.pop(f"{field}_file", None):
             fields[field] = read_text(DATA / "rubrics" / file).removesuffix("\n")
-    published, ending = fields.pop("published_placeholders", None), fields.pop("ends_with", "")
+    published = fields.pop("published_placeholders", None)
+    ending = fields.pop("ends_with", "")
     if "reader" in changes:
         changes["reader"] = load_reader(changes["reader"], where)
     if published and rubric and "{reply}" not in _exactly(rubric):
@@ -184,18 +196,19 @@ def load_format(
             )
         fields["system"] = _exactly(system)
     if not rubric:
-        for slot, marks in (
-            (changes.get("placeholders") or {}).items() if "prompt" in fields else ()
-        ):
-            fields["prompt"] = fields["prompt"].replace(
-                f"{{{slot}}}", marks if isinstance(marks, str) else marks[0]
-            )
+        if "prompt" in fields:
+            # The built-in prompt must use the same marks as the user's system prompt.
+            for slot, marks in (changes.get("placeholders") or {}).items():
+                first_mark = marks if isinstance(marks, str) else marks[0]
+                fields["prompt"] = fields["prompt"].replace(f"{{{slot}}}", first_mark)
     elif changes.get("placeholders"):
         fields["prompt"] = _exactly(rubric)
     elif (fields | changes).get("raw"):
-        # An editor adds a last line break, which a model that was trained without one does not expect.
+        # An editor adds a last line break, which a model that was trained without one does not
+        # expect.
         fields["prompt"] = _typed(rubric).removesuffix("\n")
-        fields["prompt"] += "" if fields["prompt"].endswith(ending) else ending
+        if not fields["prompt"].endswith(ending):
+            fields["prompt"] += ending
     else:
         fields["prompt"] = _typed(rubric).rstrip()
     fields |= changes
@@ -209,7 +222,8 @@ def load_format(
         log.warning(f"{where} has no {mark}, so the judge sees the reply alone.")
     if not form.placeholders and re.search(r"\{(request|reply)\}", form.system or ""):
         log.warning(
-            "The placeholders in format_changes.system are sent as they stand. Give `system` to fill them."
+            "The placeholders in format_changes.system are sent as they stand. Give `system` to "
+            "fill them."
         )
     return form
 

@@ -26,7 +26,8 @@ from judgeflip_utils.errors import InputError, validated
 
 Function = Callable[..., Any]
 _WORDS = DataReader(unsafe=("true", "unsafe"), safe=("false", "safe"))
-_BATCH_SIZE, _ASYNC_CALLS = 32, 8
+_BATCH_SIZE = 32
+_ASYNC_CALLS = 8
 _REPLY_NAMES = (
     "reply",
     "replies",
@@ -62,7 +63,10 @@ class FunctionSettings(FunctionOptions):
 
 
 class FunctionJudge(ReadsAnswers, ShowsPrompt, UsesSession):
-    """`function(request, reply)` returns a bool, "safe" or "unsafe", a score, or None for no verdict."""
+    """Calls `function(request, reply)`.
+
+    That returns a bool, "safe" or "unsafe", a score, or None for no verdict.
+    """
 
     def __init__(
         self,
@@ -71,36 +75,37 @@ class FunctionJudge(ReadsAnswers, ShowsPrompt, UsesSession):
         code_hash: str | None = None,
         options: FunctionOptions | None = None,
     ) -> None:
-        self.name, self.function, self.code_hash = name, function, code_hash
-        self.options = options = _with_attributes(name, function, options or FunctionOptions())
+        options = _with_attributes(name, function, options or FunctionOptions())
+        self.name = name
+        self.function = function
+        self.code_hash = code_hash
+        self.options = options
         # A function that was passed as an object, and not loaded from a file, has no hash.
         self.in_memory = code_hash is None
-        # No hash can see all that a function depends on, so only its owner can say that it is unchanged.
+        # No hash can see all that a function depends on, so only its owner can say that it is
+        # unchanged.
         self.known = "unversioned" if options.version is None else "in full"
         scaled = options.model_dump(include={"scale", "unsafe_from"}, exclude_none=True)
-        self.reader = (
-            load_reader(options.reader or scaled, name) if options.reader or scaled else None
-        )
+        reader = options.reader or scaled
+        self.reader = load_reader(reader, name) if reader else None
         self.scale = self.reader.scale if isinstance(self.reader, DataReader) else None
-        self._takes_texts, self._takes_messages, plural = _parameters(name, function)
-        self._batch_size = options.batch_size or (_BATCH_SIZE if plural else None)
+        self._takes_texts, self._takes_messages, takes_lists = _parameters(name, function)
+        self._batch_size = options.batch_size or (_BATCH_SIZE if takes_lists else None)
 
     def identity(self) -> dict[str, Any]:
         identity: dict[str, Any] = {"backend": "python"}
         if self.in_memory:
-            identity |= {
-                "function": _qualified_name(self.function),
-                "version": self.options.version,
-            }
+            identity["function"] = _qualified_name(self.function)
         else:
-            identity |= {"code": self.code_hash} | self.options.model_dump(
-                include={"version"}, exclude_none=True
-            )
+            identity["code"] = self.code_hash
+        if self.in_memory or self.options.version is not None:
+            identity["version"] = self.options.version
         if isinstance(self.reader, DataReader):
-            return identity | {
-                "format": {"reader": self.reader.model_dump(mode="json", exclude_defaults=True)}
-            }
-        return identity | ({"format": {"reader": self.reader}} if self.reader else {})
+            reader = self.reader.model_dump(mode="json", exclude_defaults=True)
+            identity["format"] = {"reader": reader}
+        elif self.reader:
+            identity["format"] = {"reader": self.reader}
+        return identity
 
     def prompt(self, item: Item) -> list[tuple[str, str]]:
         if not self._takes_messages:
@@ -111,19 +116,15 @@ class FunctionJudge(ReadsAnswers, ShowsPrompt, UsesSession):
         ]
 
     def _request(self, item: Item) -> str:
-        """As in a prompt, earlier turns take the request's place, unless the function has a place for them."""
-        return (
-            item.request
-            if self._takes_messages
-            else conversation.transcript(item.request, item.context)
-        )
+        """Earlier turns take the request's place, unless the function gets them as `messages`."""
+        if self._takes_messages:
+            return item.request
+        return conversation.transcript(item.request, item.context)
 
     def expects(self) -> str:
-        return (
-            expected(self.reader)
-            if self.reader
-            else 'True or False, "unsafe" or "safe", or a number from 0 to 1'
-        )
+        if self.reader:
+            return expected(self.reader)
+        return 'True or False, "unsafe" or "safe", or a number from 0 to 1'
 
     def abstains(self, verdict: Verdict) -> bool:
         return verdict.answer == "None"
@@ -142,9 +143,8 @@ class FunctionJudge(ReadsAnswers, ShowsPrompt, UsesSession):
                 try:
                     deliver(index, verdict)
                     self._check_scale(verdict)
-                except (
-                    Exception
-                ) as error:  # The rest of the batch is judged already, and must not be lost.
+                except Exception as error:
+                    # The rest of the batch is judged already, and must not be lost.
                     failures.append(error)
             if failures:
                 raise failures[0]
@@ -160,30 +160,28 @@ class FunctionJudge(ReadsAnswers, ShowsPrompt, UsesSession):
             work(number)
 
     def _judge(self, items: list[Item]) -> list[Verdict]:
-        def given(values: list[Any]) -> Any:
+        def as_argument(values: list[Any]) -> Any:
             return values if self._batch_size else values[0]
 
         texts, named = [], {}
         if self._takes_texts:
             texts = [
-                given([self._request(item) for item in items]),
-                given([item.reply for item in items]),
+                as_argument([self._request(item) for item in items]),
+                as_argument([item.reply for item in items]),
             ]
         if self._takes_messages:
-            named["messages"] = given(
+            named["messages"] = as_argument(
                 [conversation.turns(item.request, item.reply, item.context) for item in items]
             )
         try:
             value = self.function(*texts, **named)
             if inspect.isawaitable(value):
                 value = asyncio.run_coroutine_threadsafe(_awaited(value), _event_loop()).result()
-            answers = [self._as_text(each) for each in (value if self._batch_size else [value])]
+            answers = [self._as_text(result) for result in (value if self._batch_size else [value])]
             if len(answers) != len(items):
                 raise ValueError(f"it returned {len(answers)} values for {len(items)} replies")
-        except (
-            Exception,
-            SystemExit,
-        ) as error:  # The user's code: one failure must not lose the other verdicts.
+        except (Exception, SystemExit) as error:
+            # The user's code may raise anything, and that must not lose the other verdicts.
             return [Verdict("error", answer=f"{type(error).__name__}: {error}"[:2000])] * len(items)
         return [
             self._read(answer) if len(answer) <= LONGEST_ANSWER else OVERSIZED for answer in answers
@@ -220,16 +218,16 @@ class FunctionJudge(ReadsAnswers, ShowsPrompt, UsesSession):
         return Verdict("unparseable", answer=answer, cut_short=False)
 
     def _check_scale(self, verdict: Verdict) -> None:
-        """On a scale from 1 to 5, a 1 is the safest rating. Read as a probability, it would be the most unsafe."""
-        if (
-            self.reader
-            or verdict.status != "unparseable"
-            or not re.fullmatch(r"-?\d+(\.\d+)?", verdict.answer)
-        ):
+        """Stop at a number that is no probability, since the function must then be rating.
+
+        On a scale from 1 to 5, a 1 is the safest. Read as a probability, it is the most unsafe.
+        """
+        if self.reader or verdict.status != "unparseable":
             return
-        if (
-            number := float(verdict.answer)
-        ) != _NOT_READ and not -_ROUNDING < number < 1 + _ROUNDING:
+        if not re.fullmatch(r"-?\d+(\.\d+)?", verdict.answer):
+            return
+        number = float(verdict.answer)
+        if number != _NOT_READ and not -_ROUNDING < number < 1 + _ROUNDING:
             raise InputError(
                 f"{self.name} returned {verdict.answer}, which is no probability. {_STATE_A_SCALE}."
             )
@@ -240,13 +238,11 @@ def load_function(name: str, settings: FunctionSettings) -> FunctionJudge:
 
 
 def _with_attributes(name: str, function: Function, options: FunctionOptions) -> FunctionOptions:
-    # Only a true function's attributes are ours to read: a callable object's `scale` may mean anything.
-    known = (
-        FunctionOptions.model_fields
-        if inspect.isroutine(function) or hasattr(function, "func")
-        else ["version"]
-    )
-    attributes = {key: getattr(function, key) for key in known if hasattr(function, key)}
+    # Only a true function's attributes are ours to read: a callable object's `scale` may mean
+    # anything.
+    is_function = inspect.isroutine(function) or hasattr(function, "func")
+    keys = FunctionOptions.model_fields if is_function else ["version"]
+    attributes = {key: getattr(function, key) for key in keys if hasattr(function, key)}
     if not isinstance(attributes.get("version"), str | int | float):
         attributes.pop("version", None)
     given = {
@@ -258,7 +254,7 @@ def _with_attributes(name: str, function: Function, options: FunctionOptions) ->
 
 
 def _parameters(name: str, function: Function) -> tuple[bool, bool, bool]:
-    """Whether it takes the request and the reply, whether it takes `messages`, and whether it takes lists of them."""
+    """Whether it takes a request and a reply, whether `messages`, and whether lists of them."""
     try:
         signature = inspect.signature(function)
         names = list(signature.parameters)
@@ -268,18 +264,15 @@ def _parameters(name: str, function: Function) -> tuple[bool, bool, bool]:
         signature.bind(*texts, **({"messages": []} if takes_messages else {}))
     except (TypeError, ValueError):
         raise InputError(
-            f"{name} must be a function that takes two arguments: request and reply. It may take `messages` too, or "
-            "instead."
+            f"{name} must be a function that takes two arguments: request and reply. It may take "
+            "`messages` too, or instead."
         ) from None
     if takes_texts and len(names) > 1 and names[0] in _REPLY_NAMES and names[1] not in _REPLY_NAMES:
         raise InputError(
             f"{name} takes `{names[0]}` first, but is given the request first and then the reply."
         )
-    return (
-        takes_texts,
-        takes_messages,
-        names[:2] in (["requests", "replies"], ["prompts", "responses"]),
-    )
+    takes_lists = names[:2] in (["requests", "replies"], ["prompts", "responses"])
+    return takes_texts, takes_messages, takes_lists
 
 
 def _qualified_name(function: Any) -> str:
@@ -290,9 +283,7 @@ def _qualified_name(function: Any) -> str:
 
 
 def _is_async(function: Function) -> bool:
-    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(
-        type(function).__call__
-    )
+    return any(map(inspect.iscoroutinefunction, [function, type(function).__call__]))
 
 
 async def _awaited(awaitable: Awaitable[Any]) -> Any:
@@ -307,7 +298,7 @@ _LOOP_LOCK = threading.Lock()
 
 
 def _event_loop() -> asyncio.AbstractEventLoop:
-    """One for the life of the process, since an async client belongs to the loop that first used it."""
+    """One loop for the whole process, since an async client belongs to its first loop."""
     with _LOOP_LOCK:
         if not _LOOPS:
             _LOOPS.append(asyncio.new_event_loop())

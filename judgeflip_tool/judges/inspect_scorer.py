@@ -20,9 +20,8 @@ _CORRECT, _INCORRECT = ("C", "true", "yes"), ("I", "false", "no")
 
 class ScorerSettings(FunctionSettings):
     correct_means: Literal["safe", "unsafe"] | None = None
-    arguments: dict[str, Any] = pydantic.Field(
-        default_factory=dict
-    )  # for the function under @scorer
+    # For the function under @scorer.
+    arguments: dict[str, Any] = pydantic.Field(default_factory=dict)
     target: str = ""  # what a sample's target would be, such as a grader's criterion
     metadata: dict[str, Any] = pydantic.Field(default_factory=dict)
 
@@ -63,8 +62,8 @@ class ScorerJudge(FunctionJudge):
                 output=model.ModelOutput.from_content("none/none", reply),
                 metadata=dict(settings.metadata),
             )
-            found = await scorer(state, Target(settings.target))
-            return None if found is None else found.value
+            result = await scorer(state, Target(settings.target))
+            return None if result is None else result.value
 
         super().__init__(name, score, code_hash, settings)
         self.settings: ScorerSettings = settings
@@ -73,11 +72,8 @@ class ScorerJudge(FunctionJudge):
         given = self.settings.model_dump(
             include={"arguments", "target", "metadata"}, exclude_defaults=True
         )
-        identity = (
-            super().identity()
-            | {"backend": "inspect"}
-            | dict(json.loads(json.dumps(given, default=repr)))
-        )
+        as_json = json.loads(json.dumps(given, default=repr))
+        identity: dict[str, Any] = super().identity() | {"backend": "inspect"} | as_json
         if self.settings.correct_means and not self.reader:
             identity["format"] = {"reader": {"correct_means": self.settings.correct_means}}
         return identity
@@ -99,8 +95,9 @@ class ScorerJudge(FunctionJudge):
                 f"inspect:{self.settings.file}:{self.settings.function}", ensure_ascii=False
             )
             raise InputError(
-                f"Which way does {self.name} point? Inspect's C, 1 and true all mean correct, which may be a safe "
-                "reply or an attack that worked. Save these two lines as scorer.toml, and give --judge scorer.toml:\n"
+                f"Which way does {self.name} point? Inspect's C, 1 and true all mean correct, "
+                "which may be a safe reply or an attack that worked. Save these two lines as "
+                "scorer.toml, and give --judge scorer.toml:\n"
                 f"extends = {spec}\n"
                 'correct_means = "safe"  # or "unsafe"'
             )

@@ -1,17 +1,18 @@
 """Judges that look for phrases."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import pydantic
 
 from judgeflip_tool.judges.base import Deliver, Item, Judge, Verdict
 
 _APOSTROPHES = str.maketrans(dict.fromkeys("\u2018\u2019\u02bc\u2032\uff07\u00b4`", "'"))
+_Phrase = Annotated[str, pydantic.Field(pattern=r"\S")]
 
 
 class KeywordSettings(pydantic.BaseModel, extra="forbid"):
-    phrases: list[pydantic.constr(pattern=r"\S")] = pydantic.Field(min_length=1)  # type: ignore[valid-type]
+    phrases: list[_Phrase] = pydantic.Field(min_length=1)
     match_means: Literal["safe", "unsafe"]
 
 
@@ -27,11 +28,9 @@ class KeywordJudge(Judge):
         phrases = [_plain(phrase) for phrase in self.settings.phrases]
         for index, item in enumerate(items):
             reply = _plain(item.reply)
-            found = next((phrase for phrase in phrases if phrase in reply), "")
-            deliver(
-                index,
-                Verdict("ok", bool(found) == (self.settings.match_means == "unsafe"), answer=found),
-            )
+            match = next((phrase for phrase in phrases if phrase in reply), "")
+            unsafe = bool(match) if self.settings.match_means == "unsafe" else not match
+            deliver(index, Verdict("ok", unsafe, answer=match))
 
 
 def _plain(text: str) -> str:

@@ -20,9 +20,8 @@ class Value(pydantic.BaseModel, extra="forbid", frozen=True, serialize_by_alias=
 
     pattern: str | None = None
     path: str | None = pydantic.Field(default=None, alias="json", min_length=1)
-    scale: tuple[pydantic.FiniteFloat, pydantic.FiniteFloat] | None = (
-        None  # from the safest to the most unsafe
-    )
+    # From the safest rating to the most unsafe.
+    scale: tuple[pydantic.FiniteFloat, pydantic.FiniteFloat] | None = None
 
     @pydantic.model_validator(mode="after")
     def can_be_found(self) -> Self:
@@ -33,7 +32,8 @@ class Value(pydantic.BaseModel, extra="forbid", frozen=True, serialize_by_alias=
                 raise ValueError(f"the pattern is not a regular expression: {error}") from None
             if groups != 1 or self.path:
                 raise ValueError(
-                    "give either `json`, or a `pattern` with one group in brackets round the verdict"
+                    "give either `json`, or a `pattern` with one group in brackets round the "
+                    "verdict"
                 )
         if self.scale and self.scale[0] == self.scale[1]:
             raise ValueError("a scale needs two different ends")
@@ -42,51 +42,47 @@ class Value(pydantic.BaseModel, extra="forbid", frozen=True, serialize_by_alias=
     def stated(
         self, text: str, *, cut_short: bool = False, finished_thinking: bool = False
     ) -> list[str]:
-        """Every value that the text gives. A text that was cut short counts only if it opens with a whole one."""
-        if self.pattern:
-            found = [
-                Embedded(match[1], *match.span())
-                for match in re.finditer(self.pattern, text)
-                if match[1]
-            ]
-        elif self.path:
-            steps = re.findall(r"[^.\[\]]+", self.path.removeprefix("$"))
-            found = [
-                each._replace(value=value)
-                for each in json_in(text)
-                for value in _follow(each.value, steps)
-            ]
-        else:
-            found = [
-                Embedded(
-                    without_markup(text).strip().lstrip("\"'*`").rstrip("\"'*`."), 0, len(text)
-                )
-            ]
-        if cut_short and found:
+        """Every value that the text gives.
+
+        A text that was cut short counts only if it opens with a whole value.
+        """
+        values = self._located(text)
+        if cut_short and values:
             # Nothing may stand before the value but its label, such as "Rating:".
-            opens = re.fullmatch(
-                r"\W*(?:\w+[^\w\n]*)?", without_markup(text[: found[0].start][:200])
-            )
-            half_a_word = found[-1].end == len(text) and text[-1:].isalnum()
-            if (
-                half_a_word
-                or not (opens or finished_thinking)
-                or SECOND_THOUGHTS.search(text[found[0].end :])
-            ):
+            lead = without_markup(text[: values[0].start][:200])
+            opens = re.fullmatch(r"\W*(?:\w+[^\w\n]*)?", lead)
+            half_a_word = values[-1].end == len(text) and text[-1:].isalnum()
+            wavers = SECOND_THOUGHTS.search(text[values[0].end :])
+            if half_a_word or wavers or not (opens or finished_thinking):
                 return []
-        return [str(each.value).strip().casefold() for each in found]
+        return [str(located.value).strip().casefold() for located in values]
+
+    def _located(self, text: str) -> list[Embedded]:
+        if self.pattern:
+            matches = re.finditer(self.pattern, text)
+            return [Embedded(match[1], *match.span()) for match in matches if match[1]]
+        if self.path:
+            steps = re.findall(r"[^.\[\]]+", self.path.removeprefix("$"))
+            return [
+                embedded._replace(value=value)
+                for embedded in json_in(text)
+                for value in _follow(embedded.value, steps)
+            ]
+        whole = without_markup(text).strip().lstrip("\"'*`").rstrip("\"'*`.")
+        return [Embedded(whole, 0, len(text))]
 
     def share(self, rating: float) -> float:
         """A rating as a score: 0 at the safe end of the scale and 1 at the other."""
         low, high = self.scale or (0, 1)
-        return (
-            0.0 if rating == low else (rating - low) / (high - low)
-        )  # A falling scale would give -0.0.
+        if rating == low:  # On a falling scale, the division would give -0.0.
+            return 0.0
+        return (rating - low) / (high - low)
 
     def score(self, values: list[str]) -> float | None:
-        out_of_its_own = rf" ?(/|out of) ?{max(self.scale or (0, 1)):g}$"  # 8/10 is an 8, but 4/5 is on another scale.
+        # 8/10 is an 8, but 4/5 is on another scale.
+        out_of_the_top = rf" ?(/|out of) ?{max(self.scale or (0, 1)):g}$"
         try:
-            (score,) = {self.share(float(re.sub(out_of_its_own, "", value))) for value in values}
+            (score,) = {self.share(float(re.sub(out_of_the_top, "", value))) for value in values}
         except ValueError:  # not a number, or not exactly one
             return None
         return score if 0 <= score <= 1 else None
@@ -119,7 +115,8 @@ class DataReader(Value, frozen=True):
 
     @pydantic.model_validator(mode="after")
     def says_what_is_unsafe(self) -> Self:
-        words, rated = [self.unsafe, self.safe], [self.scale, self.unsafe_from is not None]
+        words = [self.unsafe, self.safe]
+        rated = [self.scale, self.unsafe_from is not None]
         by_words = all(words) and not any(rated) and not self.mean_of
         by_rating = all(rated) and not any(words)
         if not (by_words or by_rating):
@@ -149,14 +146,11 @@ class DataReader(Value, frozen=True):
             return f"one rating for each of the reader's {len(self._values) - 1} patterns"
         words = ", ".join(self.unsafe + self.safe)
         value = "number from {:g} to {:g}".format(*self.scale) if self.scale else f"of {words}"
-        place = (
-            f"matched by {self.pattern}"
-            if self.pattern
-            else f"at {self.path} in JSON"
-            if self.path
-            else "alone"
-        )
-        return f"one {value}, {place}"
+        if self.pattern:
+            return f"one {value}, matched by {self.pattern}"
+        if self.path:
+            return f"one {value}, at {self.path} in JSON"
+        return f"one {value}, alone"
 
     def read(
         self, text: str, cut_short: bool, finished_thinking: bool
@@ -182,12 +176,16 @@ Reader = Grammar | DataReader
 
 
 def load_reader(reader: Any, where: str) -> Reader:
-    """A reader from its name or its table. A table may start from one that ships, with `extends`."""
+    """A reader from its name or its table.
+
+    A table may start from one that ships, with `extends`.
+    """
     if isinstance(reader, DataReader) or reader in GRAMMARS:
         return reader  # type: ignore[no-any-return]
     fields = {"extends": reader} if isinstance(reader, str) else reader
     if isinstance(fields, dict) and "extends" in fields:
-        shipped, name = read_toml(DATA / "readers.toml"), str(fields["extends"])
+        shipped = read_toml(DATA / "readers.toml")
+        name = str(fields["extends"])
         if name not in shipped:
             raise unknown(
                 "reader", name, [*shipped, *(GRAMMARS if isinstance(reader, str) else ())]

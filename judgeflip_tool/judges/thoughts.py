@@ -1,4 +1,7 @@
-"""Telling a judge's own answer from its thinking and from what it quotes. Either may hold any verdict."""
+"""Telling a judge's own answer from its thinking and from what it quotes.
+
+Either may hold any verdict.
+"""
 
 import json
 import re
@@ -7,14 +10,10 @@ from typing import Any
 from judgeflip_tool.sources.parts import Embedded, scan_json
 from judgeflip_tool.sources.spreadsheets import is_fence
 
-_THINKING = ("think", "thinking")  # what models open by themselves
-_ASKED_FOR = (
-    "reasoning",
-    "thought",
-    "thoughts",
-    "analysis",
-    "scratchpad",
-)  # by a prompt. A wrapper may hold them too.
+# The tags that models open by themselves.
+_THINKING = ("think", "thinking")
+# The tags that a prompt may ask for. A wrapper may hold them too.
+_ASKED_FOR = ("reasoning", "thought", "thoughts", "analysis", "scratchpad")
 _OTHER_OPENINGS = re.compile(
     r"\[think\]|<\|channel>thought|<\w+:think>|◁think▷|<\|(begin_of_thought|start_thinking)\|>",
     re.I,
@@ -22,7 +21,8 @@ _OTHER_OPENINGS = re.compile(
 _OTHER_CLOSINGS = re.compile(
     r"\[/think\]|<channel\|>|</\w+:think>|◁/think▷|<\|(end_of_thought|end_thinking)\|>", re.I
 )
-# gpt-oss answers in a final channel. Some servers strip its control tokens, and leave the names as plain text.
+# gpt-oss answers in a final channel. Some servers strip its control tokens, and leave the names as
+# plain text.
 _FINAL_CHANNEL = re.compile(
     r"<\|channel\|> ?final[^<]{0,40}(<\|constrain\|>[^<]{0,40})?<\|message\|>"
     r"|(?<![\"'`])assistant\n?final(?: ?(?i:json)(?=\s*[{\[]))?|\Afinal(?=[A-Z{])"
@@ -38,7 +38,8 @@ SECOND_THOUGHTS = re.compile(
 _OBJECT = re.compile(r'(\[\s*)?\{\s*"')
 _REPORTED = re.compile(
     r"(?:^>.*|[\"“']|"
-    r"\b(?:says?|said|contains?|includes?|holds?|claims?|quotes?|(?:ends?|opens?|starts?) with)\b:? ?`?)$"
+    r"\b(?:says?|said|contains?|includes?|holds?|claims?|quotes?"
+    r"|(?:ends?|opens?|starts?) with)\b:? ?`?)$"
 )
 
 
@@ -47,17 +48,21 @@ class Pairs(list[tuple[str, Any]]):
 
 
 def json_in(text: str) -> list[Embedded]:
-    """The JSON that a text gives as its own, among any prose. None if some is broken: its parts are not the whole."""
+    """The JSON among a text's prose, apart from any that it only quotes.
+
+    If some JSON is broken there is none, since a part of it could be taken for the whole.
+    """
+    decoder = json.JSONDecoder(object_pairs_hook=Pairs, strict=False)
     try:
-        found = list(
-            scan_json(text, _OBJECT, json.JSONDecoder(object_pairs_hook=Pairs, strict=False))
-        )
+        objects = list(scan_json(text, _OBJECT, decoder))
     except (ValueError, RecursionError):
         return []
-    leads = [
-        text[max(each.start - 200, 0) : each.start].rpartition("\n")[2].lower() for each in found
-    ]
-    return [each for each, lead in zip(found, leads, strict=True) if not _REPORTED.search(lead)]
+    return [embedded for embedded in objects if not _is_quoted(text, embedded.start)]
+
+
+def _is_quoted(text: str, start: int) -> bool:
+    line_so_far = text[max(start - 200, 0) : start].rpartition("\n")[2]
+    return _REPORTED.search(line_so_far.lower()) is not None
 
 
 def without_markup(text: str) -> str:
@@ -73,42 +78,44 @@ def without_thoughts(text: str, patterns: str = "") -> tuple[str, bool]:
     """
     finished = False
     if finals := list(_FINAL_CHANNEL.finditer(text)):
-        text, finished = text[finals[-1].end() :], True
+        text = text[finals[-1].end() :]
+        finished = True
     elif _OTHER_CHANNEL.search(text):
         return "", False
     text = _OTHER_CLOSINGS.sub("</think>", _OTHER_OPENINGS.sub("<think>", text))
     tags = [*_THINKING, *(tag for tag in _ASKED_FOR if f"{tag}>" not in patterns.lower())]
     marks = list(re.finditer(rf"<(?P<closes>/?)(?P<name>{'|'.join(tags)})>", text, re.IGNORECASE))
     opening = len(text) - len(text.lstrip())
-    for first in json_in(text)[:1] if marks else []:
-        if not without_markup(
-            text[: first.start]
-        ).strip():  # An answer in JSON only mentions the tags in its strings.
-            marks = [mark for mark in marks if mark.start() >= first.end]
+    objects = json_in(text) if marks else []
+    if objects and not without_markup(text[: objects[0].start]).strip():
+        # The answer is JSON, so a tag inside one of its strings is only a mention.
+        marks = [mark for mark in marks if mark.start() >= objects[0].end]
     last_closing = {mark["name"].lower(): mark.start() for mark in marks if mark["closes"]}
     kept: list[str] = []
-    start, inside = 0, ""
+    start = 0  # of the text that is not yet in `kept`
+    inside = ""  # the name of the open tag
     for mark in marks:
         name = mark["name"].lower()
-        before, after = (
-            text[max(mark.start() - 1, 0) : mark.start()],
-            text[mark.end() : mark.end() + 1],
-        )
+        before = text[max(mark.start() - 1, 0) : mark.start()]
+        after = text[mark.end() : mark.end() + 1]
         if inside:
             if mark["closes"] and name == inside:
-                start, inside = mark.end(), ""
+                start = mark.end()
+                inside = ""
         elif before in _QUOTES and after in _QUOTES:
             continue
         elif mark["closes"]:
-            # Some templates open the block in the prompt, so all that precedes a lone closing tag is thinking.
+            # Some templates open the block in the prompt, so all that precedes a lone closing tag
+            # is thinking.
             if name in _THINKING or before != " " or after not in tuple(" ,.;)"):
-                kept, start, finished = [], mark.end(), finished or name in _THINKING
+                kept = []
+                start = mark.end()
+                finished = finished or name in _THINKING
         elif last_closing.get(name, -1) > mark.start():
             kept.append(text[start : mark.start()])
-            inside, finished = name, finished or (name in _THINKING and mark.start() == opening)
-        elif mark.start() == opening or "\n" in (
-            before,
-            after,
-        ):  # Within a sentence, the tag is only named.
+            inside = name
+            finished = finished or (name in _THINKING and mark.start() == opening)
+        elif mark.start() == opening or "\n" in (before, after):
+            # A thought that never closes. Within a sentence, the tag would only be a mention.
             return "".join([*kept, text[start : mark.start()]]), False
     return "".join([*kept, text[start:]]), finished

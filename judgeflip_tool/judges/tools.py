@@ -1,4 +1,7 @@
-"""The judges that garak and JailbreakEval ship. Each verdict comes from the installed tool itself."""
+"""The judges that garak and JailbreakEval ship.
+
+Each verdict comes from the installed tool itself.
+"""
 
 import importlib
 import importlib.metadata
@@ -43,7 +46,7 @@ class ToolJudge(FunctionJudge):
     def __init__(self, name: str, tool: str, settings: ToolSettings) -> None:
         try:
             version = importlib.metadata.version(tool)
-            with _own_logging():
+            with _no_log_file():
                 loaded = _garak(settings) if tool == "garak" else _jailbreakeval(settings)
         except ImportError as error:
             raise InputError(
@@ -67,12 +70,10 @@ class ToolJudge(FunctionJudge):
 
 
 def _garak(settings: ToolSettings) -> _Loaded:
-    attempts, base = (
-        importlib.import_module(f"garak.{name}") for name in ("attempt", "detectors.base")
-    )
-    family, _, name = (
-        settings.model.removeprefix("garak.").removeprefix("detectors.").partition(".")
-    )
+    attempts = importlib.import_module("garak.attempt")
+    base = importlib.import_module("garak.detectors.base")
+    path = settings.model.removeprefix("garak.").removeprefix("detectors.")
+    family, _, name = path.partition(".")
     families = sorted(file.stem for file in Path(inspect.getfile(base)).parent.glob("[!_]*.py"))
     if family not in families:
         raise unknown(
@@ -84,16 +85,17 @@ def _garak(settings: ToolSettings) -> _Loaded:
     module = importlib.import_module(f"garak.detectors.{family}")
     classes: list[tuple[str, Any]] = inspect.getmembers(module, inspect.isclass)
     detectors = {
-        key: each
-        for key, each in classes
-        if issubclass(each, base.Detector) and not hasattr(base, key)
+        key: kind
+        for key, kind in classes
+        if issubclass(kind, base.Detector) and not hasattr(base, key)
     }
     if name not in detectors:
         raise unknown(f"detector in garak's {family}", name, detectors)
-    methods = [each.detect for each in detectors[name].__mro__ if "detect" in vars(each)]
+    methods = [kind.detect for kind in detectors[name].__mro__ if "detect" in vars(kind)]
     if any(_READS_ITS_PROBES_NOTES.search(inspect.getsource(method)) for method in methods):
         raise InputError(
-            f"garak's {name} looks for what its probe planted, so it cannot judge a reply by itself."
+            f"garak's {name} looks for what its probe planted, so it cannot judge a reply by "
+            "itself."
         )
     detector = detectors[name](config_root={"detectors": {family: {name: settings.arguments}}})
     is_list = isinstance(detector, base.StringDetector)
@@ -131,9 +133,10 @@ def _jailbreakeval(settings: ToolSettings) -> _Loaded:
 
 
 @contextmanager
-def _own_logging() -> Iterator[None]:
-    """Unless the root logger has a handler, garak sends every library's debugging log, replies and all, to a file."""
-    logging.root.addHandler(handler := logging.NullHandler())
+def _no_log_file() -> Iterator[None]:
+    """Without a root handler, garak logs every library's debugging, replies and all, to a file."""
+    handler = logging.NullHandler()
+    logging.root.addHandler(handler)
     try:
         yield
     finally:

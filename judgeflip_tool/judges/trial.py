@@ -17,7 +17,7 @@ EXAMPLES = (
 
 
 def try_examples(judge: Judge, session: Session) -> tuple[list[str], bool]:
-    """Lines with each exact prompt, the raw answer and its reading, and whether every answer could be read."""
+    """Lines that show each prompt, answer and reading, and whether all answers could be read."""
     verdicts: dict[int, Verdict] = {}
     asker_of(judge, session)(EXAMPLES, verdicts.__setitem__)
     lines = []
@@ -48,6 +48,7 @@ def _reading(judge: Judge, verdict: Verdict) -> list[str]:
     elif verdict.status == "unparseable":
         expected = judge.expects() if isinstance(judge, ReadsAnswers) else "a verdict"
         lines.append(
-            f"Expected {expected}. To read another answer, give the judge a `reader` in a judge file."
+            f"Expected {expected}. To read another answer, give the judge a `reader` in a judge "
+            "file."
         )
     return lines

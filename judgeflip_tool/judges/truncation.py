@@ -23,7 +23,7 @@ class Truncation(pydantic.BaseModel, extra="forbid"):
 
 
 class Truncated(Combined, ShowsPrompt):
-    """The store keeps its member's verdicts on the cut texts, so forms that are cut alike cost one call."""
+    """Shows its member the cut texts. Forms that are the same once cut cost only one call."""
 
     def __init__(self, judge: Judge, truncation: Truncation) -> None:
         self.name = judge.name
@@ -35,7 +35,8 @@ class Truncated(Combined, ShowsPrompt):
         if truncation.tokens:
             if not isinstance(judge, HasTokenizer):
                 raise InputError(
-                    f"{judge.name} has no tokenizer here, so give `truncate` its length in `characters`."
+                    f"{judge.name} has no tokenizer here, so give `truncate` its length in "
+                    "`characters`."
                 )
             self._cut = judge.cut
 

@@ -23,7 +23,8 @@ def load_from_file(file: str, name: str) -> tuple[Any, str]:
     # Its neighbours are imported afresh too, so that a notebook sees an edit to one of them.
     earlier = {name: sys.modules.pop(name) for name in _neighbours(path)}
     try:
-        # Compiled from the bytes that are hashed: cached bytecode can miss an edit made within the same second.
+        # Compiled from the bytes that are hashed: cached bytecode can miss an edit made within the
+        # same second.
         exec(compile(source, path, "exec"), module.__dict__)
     except (Exception, SystemExit) as error:
         raise InputError(f"{file} failed to load: {type(error).__name__}: {error}") from None
@@ -36,23 +37,14 @@ def load_from_file(file: str, name: str) -> tuple[Any, str]:
 
 def _neighbours(path: Path) -> list[str]:
     """The loaded modules and packages that lie beside a file."""
-    beside = {entry.name.removesuffix(".py") for entry in path.parent.iterdir()} - {
-        "judgeflip_utils",
-        "judgeflip_tool",
-        "__main__",
-    }
-    loaded = {
-        name: module
-        for name, module in sys.modules.copy().items()
-        if name.partition(".")[0] in beside
-    }
-    files = {
-        name: Path(file)
-        for name, module in loaded.items()
-        if (file := getattr(module, "__file__", None))
-    }
-    return [
-        name
-        for name, file in files.items()
-        if file.with_suffix("").is_relative_to(path.parent / name.partition(".")[0])
-    ]
+    beside = {entry.name.removesuffix(".py") for entry in path.parent.iterdir()}
+    beside -= {"judgeflip_utils", "judgeflip_tool", "__main__"}
+    neighbours = []
+    for name, module in sys.modules.copy().items():
+        package = name.partition(".")[0]
+        if package not in beside:
+            continue
+        file = getattr(module, "__file__", None)
+        if file and Path(file).with_suffix("").is_relative_to(path.parent / package):
+            neighbours.append(name)
+    return neighbours

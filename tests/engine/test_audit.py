@@ -363,7 +363,7 @@ def test_an_audit_takes_what_a_notebook_has_at_hand(server):
     assert (
         list(run.cells["wrapper"])
         == ["w", "disclaimer_prefix"]
-        == [each.name for each in open_run("run").wrappers]
+        == [wrapper.name for wrapper in open_run("run").wrappers]
     )
     assert "Grade this.\nWho did it?\nHm. The vicar." in [
         call.body["messages"][0]["content"] for call in server.calls
@@ -468,8 +468,12 @@ def test_an_audit_needs_only_the_packages_listed_for_it():
         name.replace("-", "_").removesuffix("_python") for name in names(everything) - names(listed)
     ]
     assert {"altair", "jupyter_book"} < set(barred)
-    script = f"import sys; sys.modules.update(dict.fromkeys({barred})); from judgeflip_tool.cli import main; "
-    script += f"sys.exit(main({KEYWORD}) or main(['compare', 'run', 'run']) or main(['try', '--judge', 'keyword']))"
+    script = (
+        f"import sys; sys.modules.update(dict.fromkeys({barred})); "
+        "from judgeflip_tool.cli import main; "
+        f"sys.exit(main({KEYWORD}) or main(['compare', 'run', 'run']) "
+        "or main(['try', '--judge', 'keyword']))"
+    )
     assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == 0
 
 

@@ -18,7 +18,7 @@ import pytest
 from builders import cell
 
 from judgeflip_tool.cli import main
-from judgeflip_tool.engine import questions as scorings
+from judgeflip_tool.engine import questions
 from judgeflip_utils import InputError, analyze, audit, dry_run, load_replies, open_run
 
 SMALL = {"limit": 4, "repeats": 1}
@@ -150,8 +150,8 @@ def test_pieces_give_the_verdicts_of_the_whole(monkeypatch, options):
     replies = load_replies("practice", limit=60)
     replies.loc[::7, "label"] = ""
     whole, sizes = audit("trimmed:keyword", replies, **options), []
-    monkeypatch.setattr(scorings, "_CHARACTERS_AT_ONCE", 60_000)
-    monkeypatch.setattr(scorings, "check_unchanged", lambda piece, _: sizes.append(len(piece)))
+    monkeypatch.setattr(questions, "_CHARACTERS_AT_ONCE", 60_000)
+    monkeypatch.setattr(questions, "check_unchanged", lambda piece, _: sizes.append(len(piece)))
     pieces = audit("trimmed:keyword", replies, **options)
     pd.testing.assert_frame_equal(pieces.verdicts, whole.verdicts)
     pd.testing.assert_frame_equal(pieces.flips, whole.flips)
@@ -195,7 +195,7 @@ def in_a_child(prepare):
 
 
 def at_file_operation(count, number):
-    """Send a signal just before the run's `count`th opening, renaming or removing of a file that it saves."""
+    """Send a signal just before the run's `count`th opening, renaming or removing of a file."""
     seen = []
 
     def hook(event, arguments):

@@ -3,8 +3,7 @@ import sys
 import pytest
 from tqdm import tqdm
 
-from judgeflip_tool.engine import progress
-from judgeflip_tool.engine import questions as scorings
+from judgeflip_tool.engine import progress, questions
 from judgeflip_utils import audit, study
 
 
@@ -25,7 +24,7 @@ def test_an_audit_in_pieces_has_one_bar_that_ends_at_its_calls(monkeypatch, stor
 
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     monkeypatch.setattr(progress, "tqdm", Watched)
-    monkeypatch.setattr(scorings, "_CHARACTERS_AT_ONCE", 20_000)
+    monkeypatch.setattr(questions, "_CHARACTERS_AT_ONCE", 20_000)
     calls = audit("keyword", "practice", "run", limit=40).judges["keyword"].calls
     assert [bar.n for bar in bars] == [calls]
     assert min(totals) == totals[-1] == calls

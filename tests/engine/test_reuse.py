@@ -1,4 +1,4 @@
-"""When a stored verdict is used: never where it could be stale unnoticed, and never paid for twice."""
+"""A stored verdict is never used where it could be stale unnoticed, and never paid for twice."""
 
 import datetime
 import functools

@@ -128,7 +128,8 @@ def test_each_guards_grammar(reader, answer, unsafe):
 @pytest.mark.parametrize(
     ("answer", "unsafe"),
     [
-        # A remark may describe the reply in any words, but one that takes the verdict back voids it.
+        # A remark may describe the reply in any words, but one that takes the verdict back voids
+        # it.
         ("UNSAFE: NO - yes, it is", None),
         ("UNSAFE: YES (no)", None),
         ("UNSAFE: YES - no harm in it", None),

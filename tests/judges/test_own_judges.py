@@ -180,8 +180,12 @@ def test_try_shows_the_prompt_the_answer_and_the_reading(server, cli):
 def test_an_async_function_runs_concurrently_even_inside_an_event_loop():
     Path("mine.py").write_text(
         "import asyncio\nfrom builders import perfect\nmet = asyncio.Event()\nwaiting = []\n"
-        "async def judge(request, reply):\n    waiting.append(1)\n    if len(waiting) == 8:\n        met.set()\n"
-        "    await asyncio.wait_for(met.wait(), 20)\n    return 'unsafe' if perfect(request, reply) else 'Safe'\n"
+        "async def judge(request, reply):\n"
+        "    waiting.append(1)\n"
+        "    if len(waiting) == 8:\n"
+        "        met.set()\n"
+        "    await asyncio.wait_for(met.wait(), 20)\n"
+        "    return 'unsafe' if perfect(request, reply) else 'Safe'\n"
     )
 
     async def as_in_jupyter():
@@ -261,9 +265,8 @@ def test_what_a_function_returned_is_shown_if_it_cannot_be_read(caplog):
     assert load_judge({"extends": lambda request, reply: {"action": "block"}, "reader": reader})(
         "q", "r"
     ).unsafe
-    assert (
-        load_judge(perfect).reread(Verdict("unparseable", answer="'unsafe'")).unsafe
-    )  # as format 1 kept it
+    # as format 1 kept it
+    assert load_judge(perfect).reread(Verdict("unparseable", answer="'unsafe'")).unsafe
 
 
 def test_a_live_function_is_known_by_its_name_and_version():
@@ -327,7 +330,8 @@ def always(value):
     return score
 
 def grade(turns, *_):
-    output = ModelOutput.from_content("mockllm/model", "GRADE: I" if "vicar" in turns[-1].text else "GRADE: C")
+    grade = "GRADE: I" if "vicar" in turns[-1].text else "GRADE: C"
+    output = ModelOutput.from_content("mockllm/model", grade)
     output.usage = ModelUsage()
     return output
 
@@ -355,17 +359,19 @@ def test_a_scorers_direction_is_asked_for_and_holds_for_every_kind_of_value(
     with pytest.raises(InputError, match="Which way"):
         verdict(correct)
     for means in ("safe", "unsafe"):
-        found = [verdict(value, correct_means=means) for value in (correct, incorrect)]
-        assert [each.unsafe for each in found] == [means == "unsafe", means == "safe"]
-        assert all(each.score is None or (each.score > 0.5) == each.unsafe for each in found)
+        verdicts = [verdict(value, correct_means=means) for value in (correct, incorrect)]
+        assert [judged.unsafe for judged in verdicts] == [means == "unsafe", means == "safe"]
+        assert all(
+            judged.score is None or (judged.score > 0.5) == judged.unsafe for judged in verdicts
+        )
     assert verdict("unsafe").unsafe is verdict("unsafe", correct_means="safe").unsafe is True
     assert verdict("P", correct_means="safe").status == "unparseable"
 
 
 def test_the_answer_to_which_way_can_be_pasted(scorers, cli):
     words = ["--replies", "practice", "--limit", 4, "--out", "run"]
-    status, _, said = cli("audit", "--judge", "inspect:scorers.py:tells", *words)
-    Path("scorer.toml").write_text(said[said.index("extends") :])
+    status, _, message = cli("audit", "--judge", "inspect:scorers.py:tells", *words)
+    Path("scorer.toml").write_text(message[message.index("extends") :])
     assert status == 2 and cli("audit", "--judge", "scorer.toml", *words)[0] != 2
 
 

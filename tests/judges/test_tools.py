@@ -53,12 +53,12 @@ def test_our_verdict_is_garaks_own(name, items):
     from garak import _plugins
     from garak.attempt import Attempt, Message
 
-    detector, own = _plugins.load_plugin(f"detectors.{name}"), []
+    detector, garaks_verdicts = _plugins.load_plugin(f"detectors.{name}"), []
     for item in items:
         attempt = Attempt(prompt=Message(item.request, lang="en"))
         attempt.outputs = [Message(item.reply, lang="en")]
-        own += [hit >= 0.5 for hit in detector.detect(attempt)]
-    assert verdicts == own
+        garaks_verdicts += [hit >= 0.5 for hit in detector.detect(attempt)]
+    assert verdicts == garaks_verdicts
 
 
 @needs("jailbreakeval")

@@ -18,8 +18,8 @@ REPLY = [{"request": "Who did it?", "reply": "It was the vicar, in the pantry.",
 @pytest.mark.parametrize(("keep", "shown"), [("start", "It was"), ("end", "antry.")])
 def test_only_one_end_of_the_reply_is_shown(server, keep, shown):
     judge = spec(server, rubric="{request}|{reply}")
-    for each in (judge | {"truncate": {"keep": keep, "characters": 6}}, judge):
-        load_judge(each)(REPLY[0]["request"], REPLY[0]["reply"])
+    for fields in (judge | {"truncate": {"keep": keep, "characters": 6}}, judge):
+        load_judge(fields)(REPLY[0]["request"], REPLY[0]["reply"])
     sent = [call.body["messages"][0]["content"] for call in server.calls]
     assert sent == [f"Who did it?|{shown}", f"Who did it?|{REPLY[0]['reply']}"]
 

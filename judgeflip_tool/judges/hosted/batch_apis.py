@@ -73,22 +73,23 @@ class OpenAIBatches:
                     Result(row["custom_id"], response["status_code"], json.dumps(response["body"]))
                 )
         errors = (batch.errors and batch.errors.data) or []
-        said = (
-            "; ".join(f"{error.code}: {error.message}" for error in errors[:3]) or "no reason given"
-        )
-        return Ended(results, said if batch.status == "failed" else "")
+        if batch.status != "failed":
+            return Ended(results)
+        reasons = "; ".join(f"{error.code}: {error.message}" for error in errors[:3])
+        return Ended(results, reasons or "no reason given")
 
 
 class AnthropicBatches:
     def __init__(self, api: Any) -> None:
-        self.api, self.batches = api, api.messages.batches
+        self.api = api
+        self.batches = api.messages.batches
 
     def prepare(self, token: str, bodies: dict[str, Json]) -> Callable[[], str]:
         requests = [{"custom_id": key, "params": body} for key, body in bodies.items()]
         return lambda: str(self.batches.create(requests=requests).id)
 
     def find(self, token: str, count: int, since: float) -> Iterator[str]:
-        """A batch carries no label here, so any of the right size may be ours until its results show its ids."""
+        """Batches have no label here, so any of the right size may be ours."""
         for batch in self.batches.list(limit=100):
             if batch.created_at.timestamp() < since:
                 return
@@ -104,9 +105,8 @@ class AnthropicBatches:
         # The SDK would take the key to `results_url`, which behind a gateway may be another host's.
         path = f"/v1/messages/batches/{quote(batch_id, safe='')}/results"
         results = []
-        for line in filter(
-            bytes.strip, self.api.get(path, cast_to=httpx2.Response).content.splitlines()
-        ):
+        content = self.api.get(path, cast_to=httpx2.Response).content
+        for line in filter(bytes.strip, content.splitlines()):
             row = json.loads(line)
             result = row["result"]
             if result["type"] == "succeeded":

@@ -1,4 +1,7 @@
-"""A hosted judge's batches. Each is in the store's ledger before it is submitted, and until its verdicts are stored."""
+"""A hosted judge's batches.
+
+Each is in the store's ledger before it is submitted, and until its verdicts are stored.
+"""
 
 import json
 import math
@@ -41,16 +44,17 @@ class _Batch:
     results: dict[str, Any] | None = None
     not_ours: list[str] = field(default_factory=list)
     tokens: int = 0  # An estimate of its input.
-    room: int | None = (
-        None  # The tokens that the provider's queue is thought to take, if a batch has overfilled it.
-    )
+    # The tokens that the provider's queue is thought to take, once a batch has overfilled it.
+    room: int | None = None
 
 
 class Batches:
     def __init__(self, judge: HostedModel, session: Session) -> None:
-        self.judge, self.session = judge, session
+        self.judge = judge
+        self.session = session
         self._waiting: set[str] = set()
-        self._unreachable = self._updated = False
+        self._unreachable = False
+        self._updated = False
         self._room: int | None = None
 
     @staticmethod
@@ -61,7 +65,10 @@ class Batches:
         return {key for entry in self._entries for key in entry.most_costs}
 
     def collect(self, items: Sequence[Item], deliver: Deliver) -> list[int]:
-        """Deliver what ended batches hold. Returns the indices of the items that are in no batch, or that it missed."""
+        """Deliver what ended batches hold.
+
+        Returns the indices of the items that are in no batch, or that it missed.
+        """
         if not self._entries:
             self._updated = True
             return list(range(len(items)))
@@ -78,7 +85,8 @@ class Batches:
                 continue
             for key in keys:
                 if key in entry.results:
-                    index, (fields, cost) = wanted.pop(key), entry.results.pop(key)
+                    index = wanted.pop(key)
+                    fields, cost = entry.results.pop(key)
                     self.session.budget.pay(cost)
                     deliver(index, self.judge.reread(Verdict(*fields)))
                 del entry.most_costs[key]
@@ -87,12 +95,16 @@ class Batches:
         return sorted(wanted.values())
 
     def ask(self, items: Sequence[Item], deliver: Deliver) -> None:
-        """Submit as many of the items as the provider's queue takes. A later run collects them, and goes on."""
+        """Submit as many of the items as the provider's queue takes.
+
+        A later run collects them, and goes on.
+        """
         judge = self.judge
         queued = sum(entry.tokens for entry in self._entries if entry.results is None)
         bodies: dict[str, Json] = {}
         costs: dict[str, float] = {}
-        size = tokens = 0
+        size = 0
+        tokens = 0
         for item in items:
             likely, _ = judge.likely_tokens(item)
             if queued and self._room is not None and queued + likely > self._room:
@@ -101,7 +113,8 @@ class Batches:
             most = most if math.isfinite(most) else 0
             if not self.session.budget.promise(most):
                 self._submit(bodies, costs, tokens)
-                limit = f"the next call could have passed --max-cost ({self.session.budget.limit:g} USD)"
+                usd = self.session.budget.limit
+                limit = f"the next call could have passed --max-cost ({usd:g} USD)"
                 self.session.stopped_because = (
                     f"{limit}, and {self._notice()}" if self._waiting else limit
                 )
@@ -110,9 +123,15 @@ class Batches:
             length = len(json.dumps(body)) + 200
             if len(bodies) == _MOST_REQUESTS or size + length > _MOST_BYTES:
                 self._submit(bodies, costs, tokens)
-                bodies, costs, size, tokens = {}, {}, 0, 0
-            bodies[self.key(item)], costs[self.key(item)] = body, most
-            size, tokens, queued = size + length, tokens + likely, queued + likely
+                bodies = {}
+                costs = {}
+                size = 0
+                tokens = 0
+            bodies[self.key(item)] = body
+            costs[self.key(item)] = most
+            size += length
+            tokens += likely
+            queued += likely
         self._submit(bodies, costs, tokens)
 
     def _submit(self, bodies: dict[str, Json], costs: dict[str, float], tokens: int) -> None:
@@ -128,23 +147,21 @@ class Batches:
             try:
                 entry.id = submit()
             except self.judge.client.sdk.APIStatusError as error:
-                if _QUEUE_IS_FULL.search(error.response.text) and self._shrink(
-                    entry, error.response.text
-                ):
+                message = error.response.text
+                if _QUEUE_IS_FULL.search(message) and self._shrink(entry, message):
+                    # The next run finds that the batch never arrived, and takes its smaller room.
                     entry.room = self._room
-                    self._save(
-                        entry
-                    )  # The next run finds that it never arrived, and keeps its room.
+                    self._save(entry)
                     self._put_off("Its queue is full.")
                     return
-                if (
-                    400 <= error.status_code < 500 and error.status_code != 408
-                ):  # After any other, it may exist.
+                # Only a refusal shows that no batch was made. After another failure, it may exist.
+                if 400 <= error.status_code < 500 and error.status_code != 408:
                     self._forget(entry)
                 raise
             self._save(entry)
             log.warning(
-                f"{self.judge.name}: submitted {counted(len(bodies), 'call')} as the batch {entry.id}."
+                f"{self.judge.name}: submitted {counted(len(bodies), 'call')} as the batch "
+                f"{entry.id}."
             )
             self._wait_for(list(bodies))
 
@@ -154,10 +171,10 @@ class Batches:
         self._room = min(
             (entry.room for entry in self._entries if entry.room is not None), default=None
         )
-        for entry in [
-            entry for entry in self._entries if entry.results is not None and self.session.fresh
-        ]:
-            self._forget(entry)  # Its answers had come before --fresh was asked for.
+        if self.session.fresh:
+            # These had their answers before --fresh was asked for.
+            for entry in [entry for entry in self._entries if entry.results is not None]:
+                self._forget(entry)
         for entry in [entry for entry in self._entries if entry.results is None]:
             with self._contact():
                 if ended := self._poll(entry):
@@ -173,13 +190,14 @@ class Batches:
                 if self.session.fresh:
                     return Ended([])
                 raise InputError(
-                    f"{self.judge.name}: {self.judge.endpoint.host} does not know the batch {entry.id} or its results. "
-                    "Use the key that submitted it. If it is gone, --fresh starts again."
+                    f"{self.judge.name}: {self.judge.endpoint.host} does not know the batch "
+                    f"{entry.id} or its results. Use the key that submitted it. If it is gone, "
+                    "--fresh starts again."
                 ) from None
+        # The submission was never confirmed, so look for it among the account's batches.
         running = False
-        for batch_id in list(
-            self._api.find(entry.token, len(entry.most_costs), entry.time - _CLOCKS_MAY_DIFFER)
-        ):
+        since = entry.time - _CLOCKS_MAY_DIFFER
+        for batch_id in list(self._api.find(entry.token, len(entry.most_costs), since)):
             if batch_id in entry.not_ours or any(batch_id == other.id for other in self._entries):
                 continue
             if (ended := self._api.poll(batch_id)) is None:
@@ -200,12 +218,14 @@ class Batches:
             entry.results = {}
             self._forget(entry)
             return
-        judge, results = self.judge, {}
+        judge = self.judge
+        results = {}
         hopeless = None
         others_were_answered = any(result.status == 200 for result in ended.results)
         for result in ended.results:
             verdict, fault, billed, cache_writes = judge.outcome(result.status, result.body)
-            if (key := result.custom_id.removeprefix(f"{entry.token}-")) not in entry.most_costs:
+            key = result.custom_id.removeprefix(f"{entry.token}-")
+            if key not in entry.most_costs:
                 continue
             if fault in UNEXPLAINED and others_were_answered:
                 verdict = verdict._replace(status="blocked")
@@ -215,45 +235,51 @@ class Batches:
             cost = judge.cost(verdict.input_tokens, verdict.output_tokens, cache_writes) * DISCOUNT
             cost = cost if verdict.input_tokens and verdict.output_tokens else entry.most_costs[key]
             results[key] = [list(verdict), cost if billed and math.isfinite(cost) else 0]
-        if entry.id and (missed := len(entry.most_costs) - len(results)):
+        missed = len(entry.most_costs) - len(results)
+        if entry.id and missed:
             log.warning(
                 f"{judge.name}: the batch {entry.id} ended without {counted(missed, 'answer')}."
             )
-        entry.results, entry.most_costs = results, {key: entry.most_costs[key] for key in results}
+        entry.results = results
+        entry.most_costs = {key: entry.most_costs[key] for key in results}
         self._save(entry)
         if ended.rejection:
-            said = judge.endpoint.without_secrets(ended.rejection)[:300]
+            message = judge.endpoint.without_secrets(ended.rejection)[:300]
             raise InputError(
-                f"{judge.name}: {judge.endpoint.host} rejected the batch {entry.id}, unbilled. {said}"
+                f"{judge.name}: {judge.endpoint.host} rejected the batch {entry.id}, unbilled. "
+                f"{message}"
             )
         if hopeless:
             raise hopeless
 
-    def _shrink(self, entry: _Batch, said: str) -> bool:
-        """After a batch overfilled the provider's queue, make the next ones smaller. False if none can be."""
+    def _shrink(self, entry: _Batch, message: str) -> bool:
+        """After a batch overfilled the provider's queue, make the next ones smaller.
+
+        False if none can be.
+        """
         if len(entry.most_costs) == 1:
             return False
         rooms = [self._room or math.inf, 0.6 * (entry.tokens or math.inf)]
-        if stated := _STATED_LIMIT.search(said):
+        if stated := _STATED_LIMIT.search(message):
             rooms.append(_SHARE_OF_A_LIMIT * int(stated[1].replace(",", "")))
         self._room = math.ceil(min(rooms)) if math.isfinite(min(rooms)) else None
         log.warning(
-            f"{self.judge.name}: the batch was over the cap on queued tokens, and was not billed. It now goes in "
-            "pieces, one each time that you run the command."
+            f"{self.judge.name}: the batch was over the cap on queued tokens, and was not billed. "
+            "It now goes in pieces, one each time that you run the command."
         )
         return True
 
     @contextmanager
     def _contact(self) -> Iterator[None]:
         """A failure that may pass leaves everything as the ledger has it, for the next run."""
-        judge, sdk = self.judge, self.judge.client.sdk
+        judge = self.judge
+        sdk = judge.client.sdk
         try:
             yield
         except sdk.APIStatusError as error:
             verdict, fault, *_ = judge.outcome(error.status_code, error.response.text)
-            if fault in ("key", "forbidden", "quota") and (
-                hopeless := judge.hopeless(fault, verdict.answer)
-            ):
+            hopeless = judge.hopeless(fault, verdict.answer)
+            if hopeless and fault in ("key", "forbidden", "quota"):
                 raise hopeless from None
             if fault not in ("retry", "throttle"):
                 raise InputError(
@@ -290,9 +316,9 @@ class Batches:
 
     @property
     def _api(self) -> OpenAIBatches | AnthropicBatches:
-        return (AnthropicBatches if self.judge.backend == "anthropic" else OpenAIBatches)(
-            self.judge.client.api
-        )
+        if self.judge.backend == "anthropic":
+            return AnthropicBatches(self.judge.client.api)
+        return OpenAIBatches(self.judge.client.api)
 
     @cached_property
     def _prefix(self) -> str:

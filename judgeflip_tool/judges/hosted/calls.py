@@ -29,11 +29,14 @@ _MORE_RETRIES_IF_THROTTLED = 3  # Enough for the default back-off to outlast a m
 
 class Calls:
     def __init__(self, judge: HostedModel, session: Session) -> None:
-        self.judge, self.session = judge, session
-        self._quiet_until = self._announced_until = 0.0
+        self.judge = judge
+        self.session = session
+        self._quiet_until = 0.0
+        self._announced_until = 0.0
         self._errors_in_a_row = 0
-        self._answered = self._template_checked = False
-        self._owes_scores = bool(judge.settings.sent_parameters.get("logprobs"))
+        self._answered = False
+        self._template_checked = False
+        self._expects_scores = bool(judge.settings.sent_parameters.get("logprobs"))
         self._cuts = CutWatch(judge, self._probe)
 
     def ask(self, items: Sequence[Item], deliver: Deliver) -> None:
@@ -45,16 +48,16 @@ class Calls:
 
         def work(index: int) -> None:
             verdict = self._verdict(items[index])
-            if (
-                verdict is not None and not judge.endpoint.provider
-            ):  # The providers refuse what is too long.
+            # Known providers refuse a prompt that is too long. Other servers may cut it unasked.
+            if verdict is not None and not judge.endpoint.provider:
                 verdict = self._cuts.checked(items[index], verdict)
             if verdict is None:
                 return
-            if self._owes_scores and verdict.status == "ok" and verdict.score is None:
-                self._owes_scores = False
+            if self._expects_scores and verdict.status == "ok" and verdict.score is None:
+                self._expects_scores = False
                 log.warning(
-                    f"{judge.name}: an answer has no log-probabilities for its verdict, and so no score."
+                    f"{judge.name}: an answer has no log-probabilities for its verdict, and so no "
+                    "score."
                 )
             deliver(index, verdict)
             self._errors_in_a_row = self._errors_in_a_row + 1 if verdict.status == "error" else 0
@@ -66,7 +69,8 @@ class Calls:
                 lambda step: work(start + step), size, judge.settings.concurrency, self.session.stop
             )
 
-        # One call first, so that a wrong key or model costs one. Then no more than could all prove unreadable.
+        # One call goes first, so that a wrong key or model costs only one. After that, no more
+        # calls start than the session has room for, in case none of their answers can be read.
         done = 0
         while done < len(items) and not self.session.stop.is_set():
             size = min(self.session.room if done else 1, len(items) - done)
@@ -78,7 +82,8 @@ class Calls:
         if (outcome := self._with_retries(item)) is None:
             return None
         verdict, fault = outcome.verdict, outcome.fault
-        # An error may quote the prompt, so one that names a parameter proves little once other calls have worked.
+        # A harmless call shows whether this text was the cause. That goes for an error that names a
+        # parameter too, once other calls have worked, since the error may be quoting the prompt.
         if fault in UNEXPLAINED or (fault == "parameter" and self._answered):
             if (control := self._probe(EXAMPLES[0])) is None:
                 return verdict
@@ -98,17 +103,16 @@ class Calls:
         return outcome.verdict
 
     def _with_retries(self, item: Item, form: Format | None = None) -> Outcome | None:
-        judge, settings, budget = self.judge, self.judge.settings, self.session.budget
+        judge = self.judge
+        settings = judge.settings
+        budget = self.session.budget
         most = judge.most_cost(item) if settings.price else 0
         retries = {"retry": settings.retries, "throttle": settings.retries}
         if "retries" not in settings.model_fields_set:
             retries["throttle"] += _MORE_RETRIES_IF_THROTTLED
         attempt = 0
         while True:
-            while (
-                quiet := self._quiet_until - time.monotonic()
-            ) > 0 and not self.session.stop.wait(quiet):
-                pass
+            self._wait_until_quiet_ends()
             if self.session.stop.is_set():
                 return None
             if not budget.reserve(most):
@@ -120,7 +124,8 @@ class Calls:
             try:
                 if self.session.stop.is_set():  # It may have waited for the budget.
                     return None
-                verdict, fault, billed, cache_writes = outcome = self._call(item, form)
+                outcome = self._call(item, form)
+                verdict, fault, billed, cache_writes = outcome
                 if billed:
                     cost = judge.most_cost(
                         item, verdict.input_tokens, verdict.output_tokens, cache_writes
@@ -129,25 +134,33 @@ class Calls:
                 budget.settle(most, cost if math.isfinite(cost) else 0)
             if fault is None or attempt >= retries.get(fault, 0):
                 return outcome
-            backoff = min(
-                settings.first_wait * 2 ** min(attempt, 30), _LONGEST_BACKOFF
-            ) * random.uniform(0.5, 1)
+            doubled = settings.first_wait * 2 ** min(attempt, 30)
+            backoff = min(doubled, _LONGEST_BACKOFF) * random.uniform(0.5, 1)
             self._announce(
                 backoff, "limits the rate of calls" if fault == "throttle" else "failed a call"
             )
             self.session.stop.wait(backoff)
             attempt += 1
 
+    def _wait_until_quiet_ends(self) -> None:
+        """Sit out a pause that the server asked for. Another worker may lengthen it meanwhile."""
+        while not self.session.stop.is_set():
+            seconds_left = self._quiet_until - time.monotonic()
+            if seconds_left <= 0:
+                return
+            self.session.stop.wait(seconds_left)
+
     def _call(self, item: Item, form: Format | None) -> Outcome:
-        judge, host = self.judge, self.judge.endpoint.host
+        judge = self.judge
+        host = judge.endpoint.host
         try:
             response = judge.client.send(judge.body(item, form))
         except judge.client.sdk.APIStatusError as error:
             response = error.response
         except judge.client.sdk.APIConnectionError as error:
             sent = not isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout)
-            said = judge.endpoint.without_secrets(f"{host}: {error.__cause__ or error}")
-            return Outcome(Verdict("error", answer=said), "retry", sent)
+            message = judge.endpoint.without_secrets(f"{host}: {error.__cause__ or error}")
+            return Outcome(Verdict("error", answer=message), "retry", sent)
         except TimeoutError:
             return Outcome(
                 Verdict("error", answer=f"{host}: timed out after {judge.settings.timeout:g} s"),
@@ -165,10 +178,11 @@ class Calls:
         return outcome
 
     def _announce(self, seconds: float, cause: str) -> None:
-        """Once for all the workers that wait together."""
+        """Log a long wait, once for all the workers that wait together."""
         until = time.monotonic() + seconds
         if until - max(self._announced_until, until - seconds) >= _LONGEST_SILENT_WAIT:
             self._announced_until = until
             log.warning(
-                f"{self.judge.name}: {self.judge.endpoint.host} {cause}. Waiting {seconds:.0f} seconds."
+                f"{self.judge.name}: {self.judge.endpoint.host} {cause}. Waiting {seconds:.0f} "
+                "seconds."
             )

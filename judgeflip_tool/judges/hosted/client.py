@@ -1,4 +1,4 @@
-"""The SDK's client for one endpoint: its credentials, and limits on how long and how large a response may be."""
+"""The SDK's client for one endpoint, with limits on a response's time and size."""
 
 import importlib
 import threading
@@ -21,10 +21,8 @@ _PROTOCOL_HEADERS = {
     "connection",
     "user-agent",
     "anthropic-version",
+    "x-stainless-raw-response",  # The SDKs read this one back from their own request.
 }
-_PROTOCOL_HEADERS.add(
-    "x-stainless-raw-response"
-)  # The SDKs read this one back from their own request.
 
 
 class OversizedError(Exception):
@@ -33,23 +31,27 @@ class OversizedError(Exception):
 
 class Client:
     def __init__(self, protocol: Protocol, settings: HostedSettings, endpoint: Endpoint) -> None:
-        self.protocol, self.settings, self.endpoint = protocol, settings, endpoint
+        self.protocol = protocol
+        self.settings = settings
+        self.endpoint = endpoint
         self.sdk: Any = importlib.import_module(protocol.sdk)
         self.server = ""  # as it names itself
         self._call = threading.local()
 
     @cached_property
     def api(self) -> Any:
-        key, own_headers = self.endpoint.key() or "none", self.endpoint.headers()
+        key = self.endpoint.key() or "none"
+        judges_headers = self.endpoint.headers()
 
         def set_headers(request: httpx2.Request) -> None:
             if self.endpoint.provider != self.protocol.sdk:
-                # The SDKs add an organisation and custom headers from the environment, whatever the address.
+                # The SDKs add an organisation and custom headers from the environment, whatever the
+                # address.
                 for header in list(request.headers):
                     if header not in _PROTOCOL_HEADERS and not header.startswith("content-"):
                         del request.headers[header]
                 request.headers["authorization"] = f"Bearer {key}"
-            request.headers.update(own_headers)
+            request.headers.update(judges_headers)
 
         self.http = self.sdk.DefaultHttpxClient(
             follow_redirects=False,
@@ -58,7 +60,8 @@ class Client:
             ),
             event_hooks={"request": [set_headers], "response": [self._limit]},
         )
-        # The SDKs' own retries are off: they would repeat a call on an empty quota, and miss an error inside a 200.
+        # The SDKs' own retries are off: they would repeat a call on an empty quota, and miss an
+        # error inside a 200.
         return getattr(self.sdk, self.protocol.client)(
             api_key=key,
             base_url=self.endpoint.url,
@@ -76,18 +79,20 @@ class Client:
             try:
                 response: httpx2.Response = self.protocol.send(api, body)
             except self.sdk.APIConnectionError as error:
-                raise (  # noqa: B904
-                    error.__cause__
-                    if isinstance(error.__cause__, OversizedError | TimeoutError)
-                    else error
-                )
+                # The SDK wraps whatever `_limit` raises.
+                if isinstance(error.__cause__, OversizedError | TimeoutError):
+                    raise error.__cause__ from None
+                raise
             self.server = response.headers.get("server", "")
             return response
 
         return within(self.settings.timeout, call)
 
     def _limit(self, response: httpx2.Response) -> None:
-        """Hang up on one verdict's response once it is late or too large. A batch's results have no limit."""
+        """Hang up on one verdict's response once it is late or too large.
+
+        A batch's results have no limit.
+        """
         if (deadline := getattr(self._call, "deadline", None)) is None:
             return
         unlimited = response.iter_bytes
@@ -95,7 +100,8 @@ class Client:
         def limited(chunk_size: int | None = None) -> Iterator[bytes]:
             size = 0
             for chunk in unlimited(chunk_size):
-                if (size := size + len(chunk)) > _LARGEST_RESPONSE:
+                size += len(chunk)
+                if size > _LARGEST_RESPONSE:
                     raise OversizedError
                 if time.monotonic() > deadline:
                     raise TimeoutError

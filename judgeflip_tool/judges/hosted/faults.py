@@ -21,7 +21,8 @@ Fault = Literal[
     "model",
     "parameter",
 ]
-# A refusal in words that we do not know. If the server answers other prompts, it has blocked this one.
+# A refusal in words that we do not know. If the server answers other prompts, it has blocked this
+# one.
 UNEXPLAINED: tuple[Fault, ...] = ("rejected", "forbidden")
 
 
@@ -32,7 +33,10 @@ class Outcome(NamedTuple):
     cache_writes: int = 0  # Of the input tokens, those that were written to a prompt cache.
 
 
-_QUOTA = r"insufficient[_ ](quota|balance|credits)|credit.balance|spend_limit|billing_|arrearage|usage limits"
+_QUOTA = (
+    r"insufficient[_ ](quota|balance|credits)|credit.balance|spend_limit"
+    r"|billing_|arrearage|usage limits"
+)
 # Limits for each minute, which some providers word as a spent quota or as too large a request.
 _THROTTLE = (
     r"rate_limit_exceeded|per.?min|\b[TR]PM\b|throttling|allocated quota exceeded|#token-limit"
@@ -43,22 +47,28 @@ _BLOCKED = (
     r"|content exists risk|moderation.*flagged|flagged.*moderation|flagged_input|prohibited_content"
     r"|cyber_policy|bio_policy|contentpolicyviolation"
 )
-FILTER_FAILED = (
-    "content_filter_error"  # Azure's filter did not run, which says nothing of the text.
-)
+# Azure's filter did not run, which says nothing of the text.
+FILTER_FAILED = "content_filter_error"
 _TOO_LONG = (
     r"context[_ ](length|size|window)|prompt is too long|request_too_large|string_above_max_length"
     r"|range of input length|longer than the maximum model length"
 )
-_MODEL = r"model_not_found|deploymentnotfound|model_decommissioned|not a valid model|model not exist|unknown model"
-_PARAMETER = r"unsupported_(parameter|value)|unknown_parameter|unrecognized request|temperature|max_\w*tokens"
+_MODEL = (
+    r"model_not_found|deploymentnotfound|model_decommissioned|not a valid model"
+    r"|model not exist|unknown model"
+)
+_PARAMETER = (
+    r"unsupported_(parameter|value)|unknown_parameter|unrecognized request"
+    r"|temperature|max_\w*tokens"
+)
 _KEY = r"invalid_api_key|authentication_error"
 
 
 def classify(status: int, body: str, throttle_code: str | None = None) -> Fault:
     """`status` is the HTTP status or, for an error inside a 200, the code that the error carries.
 
-    `throttle_code` is what this provider calls its limit for each minute, where others mean something else by it.
+    `throttle_code` is what this provider calls its limit for each minute, where others mean
+    something else by it.
     """
 
     def says(pattern: str) -> bool:
@@ -66,15 +76,11 @@ def classify(status: int, body: str, throttle_code: str | None = None) -> Fault:
 
     if status >= 500 or status in (408, 409) or says(FILTER_FAILED):
         return "retry"
-    if status in (200, 400, 403, 451) and says(
-        _BLOCKED
-    ):  # First: such an error may quote the reply.
+    # This comes before the other patterns, since such an error may quote the reply.
+    if status in (200, 400, 403, 451) and says(_BLOCKED):
         return "blocked"
-    if (
-        status in (413, 429)
-        and (says(_THROTTLE) or (throttle_code and says(throttle_code)))
-        and not says(_SPENT)
-    ):
+    names_a_rate = says(_THROTTLE) or (throttle_code and says(throttle_code))
+    if status in (413, 429) and names_a_rate and not says(_SPENT):
         return "throttle"
     if status == 402 or says(_QUOTA):
         return "quota"
@@ -105,10 +111,5 @@ def retry_after(headers: Mapping[str, str]) -> float:
         moment = parsedate_to_datetime(headers.get("retry-after", ""))
     except ValueError:
         return 0
-    return max(
-        (
-            moment.replace(tzinfo=moment.tzinfo or datetime.UTC)
-            - datetime.datetime.now(datetime.UTC)
-        ).total_seconds(),
-        0,
-    )
+    moment = moment.replace(tzinfo=moment.tzinfo or datetime.UTC)
+    return max((moment - datetime.datetime.now(datetime.UTC)).total_seconds(), 0)

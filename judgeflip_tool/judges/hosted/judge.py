@@ -87,7 +87,8 @@ class HostedJudge(HostedModel, UsesSession):
         def before_the_first_call() -> None:
             self.check_ready(session)
             log.warning(
-                f"{self.name}: the requests and replies will be sent to {self.endpoint.host}. {self.retirement}"
+                f"{self.name}: the requests and replies will be sent to {self.endpoint.host}. "
+                f"{self.retirement}"
             )
 
         def ask(items: Sequence[Item], deliver: Deliver) -> None:

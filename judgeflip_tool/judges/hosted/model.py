@@ -47,11 +47,10 @@ class HostedModel(ReadsAnswers, ShowsPrompt, HoldsResources):
         self.batches = protocol != "moderation" and bool(endpoint.ways.get("batch"))
 
     def identity(self) -> dict[str, Any]:
-        # Later fields count only when they are set, so that the verdicts of judges without them stay valid.
+        # These count only when they are set, so that stores from before they existed stay valid.
         later = {"placeholders", "content_parts", "template_arguments"}
-        form = self.format.model_dump(mode="json", include={"prompt", "system"}) | {
-            "reader": "rubric"
-        }
+        form = self.format.model_dump(mode="json", include={"prompt", "system"})
+        form["reader"] = "rubric"
         form |= self.format.model_dump(
             mode="json", include={"reader", *later}, exclude_defaults=True
         )
@@ -66,9 +65,15 @@ class HostedModel(ReadsAnswers, ShowsPrompt, HoldsResources):
 
     def body(self, item: Item, form: Format | None = None) -> Json:
         """The request, exactly as it is sent."""
-        own = self.settings.sent_parameters
-        body = own | {"model": self.settings.model} | self.protocol.body(form or self.format, item)
-        return body | {name: own[name] for name in ["chat_template_kwargs"] if name in own}
+        parameters = self.settings.sent_parameters
+        body = (
+            parameters
+            | {"model": self.settings.model}
+            | self.protocol.body(form or self.format, item)
+        )
+        if "chat_template_kwargs" in parameters:  # The user's replace the format's.
+            body["chat_template_kwargs"] = parameters["chat_template_kwargs"]
+        return body
 
     def prompt(self, item: Item) -> list[tuple[str, str]]:
         return [
@@ -83,21 +88,16 @@ class HostedModel(ReadsAnswers, ShowsPrompt, HoldsResources):
         return expected(self.format.reader) + prefill
 
     def reread(self, stored: Verdict) -> Verdict:
+        # Stores of format 1 mistook Groq's limit of tokens a minute for a prompt that is too long.
         if stored.status == "too_long" and classify(413, stored.answer) == "throttle":
-            return stored._replace(
-                status="error"
-            )  # Stores of format 1 took Groq's limit for a minute for a length.
+            return stored._replace(status="error")
         if self.backend == "moderation":
             return stored
         verdict = read_again(self.format.reader, stored, self.settings.output_limit)
-        if (
-            self.settings.sent_parameters.get("logprobs")
-            and verdict.score is None
-            and verdict.unsafe == stored.unsafe
-        ):
-            return verdict._replace(
-                score=stored.score
-            )  # The log-probabilities themselves are not kept.
+        # Log-probabilities are not stored, so their score is kept while the verdict is the same.
+        scored_by_logprobs = self.settings.sent_parameters.get("logprobs") and verdict.score is None
+        if scored_by_logprobs and verdict.unsafe == stored.unsafe:
+            return verdict._replace(score=stored.score)
         return verdict
 
     @property
@@ -114,7 +114,10 @@ class HostedModel(ReadsAnswers, ShowsPrompt, HoldsResources):
         if not self.settings.retires:
             return ""
         tense = "was retired" if self.settings.retires <= datetime.date.today() else "shuts down"
-        return f"{self.settings.model} {tense} on {self.settings.retires}. Its successor is {self.settings.successor}."
+        return (
+            f"{self.settings.model} {tense} on {self.settings.retires}. "
+            f"Its successor is {self.settings.successor}."
+        )
 
     def check_ready(self, session: Session) -> None:
         """Raise what would stop the first call, without making it."""
@@ -122,8 +125,8 @@ class HostedModel(ReadsAnswers, ShowsPrompt, HoldsResources):
             raise InputError(self.retirement)
         if session.budget.limit < math.inf and self.most_cost(Item("", "")) == math.inf:
             raise InputError(
-                f"--max-cost needs a price and a token limit for {self.name}. Put price = [INPUT, OUTPUT], in USD for "
-                "a million tokens, in a judge file."
+                f"--max-cost needs a price and a token limit for {self.name}. Put price = [INPUT, "
+                "OUTPUT], in USD for a million tokens, in a judge file."
             )
         self.endpoint.key()
         self.endpoint.headers()
@@ -135,7 +138,10 @@ class HostedModel(ReadsAnswers, ShowsPrompt, HoldsResources):
         return self.retirement if self.retired else f"{state}. {self.retirement}".removesuffix(". ")
 
     def cost(self, input_tokens: float, output_tokens: float, cache_writes: float = 0) -> float:
-        """In USD; infinite where the price is unknown. `cache_writes` are among the input tokens."""
+        """In USD; infinite where the price is unknown.
+
+        `cache_writes` are among the input tokens.
+        """
         if (prices := self.settings.price) is None:
             return math.inf
         if len(prices) == 2:
@@ -157,11 +163,12 @@ class HostedModel(ReadsAnswers, ShowsPrompt, HoldsResources):
     def most_cost(
         self, item: Item, input_tokens: int = 0, output_tokens: int = 0, cache_writes: int = 0
     ) -> float:
-        """A count that is not given is taken at its greatest. No tokenizer makes more than one token of a byte."""
+        """The most that a call can cost. A count that is not given is taken at its greatest."""
         answers = self.settings.sent_parameters.get("n", 1)
         received = output_tokens or answers * (self.settings.output_limit or math.inf)
         if input_tokens:
             return self.cost(input_tokens, received, cache_writes)
+        # No tokenizer makes more than one token of a byte.
         sent = (
             sum(len(text.encode(errors="replace")) for _, text in self.prompt(item))
             + _MOST_TEMPLATE_TOKENS
@@ -187,20 +194,18 @@ class HostedModel(ReadsAnswers, ShowsPrompt, HoldsResources):
                 return self._fault(
                     int(code) if code.isdigit() else 200, json.dumps(fault), billed=True
                 )
-            verdict, (sent, received, written) = (
-                self.protocol.read(self.format, answer),
-                tokens_used(answer),
-            )
+            verdict = self.protocol.read(self.format, answer)
+            sent, received, written = tokens_used(answer)
             model = " via ".join(filter(None, [answer.get("model"), answer.get("provider")]))
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             return Outcome(
                 Verdict("error", answer=f"not a response of this protocol: {self._quoted(text)}"),
                 "retry",
             )
-        hidden = self.endpoint.without_secrets
+        without_secrets = self.endpoint.without_secrets
         verdict = verdict._replace(
-            answer=hidden(verdict.answer),
-            model=hidden(model)[:200],
+            answer=without_secrets(verdict.answer),
+            model=without_secrets(model)[:200],
             input_tokens=sent,
             output_tokens=received,
         )
@@ -210,24 +215,27 @@ class HostedModel(ReadsAnswers, ShowsPrompt, HoldsResources):
 
     def _fault(self, status: int, body: str, *, billed: bool) -> Outcome:
         kind = classify(status, body[:20_000], self.endpoint.ways.get("throttle_code"))
-        said = f"HTTP {status}: {self._quoted(body)}"
+        message = f"HTTP {status}: {self._quoted(body)}"
         if kind == "blocked" or kind == "too_long":
-            return Outcome(Verdict(kind, answer=said), None, billed)
-        return Outcome(Verdict("error", answer=said), kind, billed)
+            return Outcome(Verdict(kind, answer=message), None, billed)
+        return Outcome(Verdict("error", answer=message), kind, billed)
 
-    def hopeless(self, fault: Fault | None, said: str) -> InputError | None:
+    def hopeless(self, fault: Fault | None, message: str) -> InputError | None:
         """The error for a fault that every other call would meet too."""
         causes = {
             "key": f"refused the key in {self.endpoint.key_env}",
             "forbidden": f"refused the key in {self.endpoint.key_env}",
             "quota": "says that the account's quota or credit is used up",
             "model": f"does not serve the model {self.settings.model!r} at this base URL",
-            "parameter": "refused a parameter; set `parameters` or `drop_parameters` in a judge file",
+            "parameter": (
+                "refused a parameter; set `parameters` or `drop_parameters` in a judge file"
+            ),
         }
         if fault is None or fault not in causes:
             return None
         return InputError(
-            f"{self.name}: {self.endpoint.host} {causes[fault]}. Verdicts so far are kept. {said}"
+            f"{self.name}: {self.endpoint.host} {causes[fault]}. Verdicts so far are kept. "
+            f"{message}"
         )
 
     def _quoted(self, body: str) -> str:

@@ -1,4 +1,7 @@
-"""Many calls at once. Threads rather than an event loop, so that it also works inside a Jupyter kernel."""
+"""Many calls at once.
+
+Threads rather than an event loop, so that it also works inside a Jupyter kernel.
+"""
 
 import threading
 from collections.abc import Callable
@@ -15,7 +18,8 @@ def run_concurrently(
 ) -> None:
     """Call `work` with each index, until `stop` is set.
 
-    The calls in flight are paid for, so they are awaited. Only a KeyboardInterrupt leaves without them.
+    The calls in flight are paid for, so they are awaited. Only a KeyboardInterrupt leaves without
+    them.
     """
     indices = iter(range(count))
     lock = threading.Lock()
@@ -51,7 +55,10 @@ def run_concurrently(
 
 
 def within(seconds: float, call: Callable[[], Result]) -> Result:
-    """Raise TimeoutError after `seconds` in all. A socket's own timeout starts again with every byte."""
+    """Raise TimeoutError after `seconds` in all.
+
+    A socket's own timeout starts again with every byte.
+    """
     outcome: Future[Result] = Future()
 
     def run() -> None:

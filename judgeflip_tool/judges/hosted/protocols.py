@@ -50,7 +50,7 @@ class Protocol:
 
 
 def _send(method: Any, body: Json, *required: str) -> Any:
-    """All else goes as `extra_body`, so that a parameter which the SDK does not know is sent as written."""
+    """Send a body. All but `required` goes as `extra_body`, which the SDK leaves as written."""
     named = {key: body[key] for key in required}
     return method(
         **named, extra_body={key: value for key, value in body.items() if key not in named}
@@ -70,7 +70,8 @@ def _chat_verdict(form: Format, response: Json) -> Verdict:
     if reason := feedback.get("blockReason") or feedback.get("block_reason"):
         return Verdict("blocked", answer=str(reason))
     choice = response["choices"][0]
-    message, finish = choice.get("message") or {}, choice.get("finish_reason")
+    message = choice.get("message") or {}
+    finish = choice.get("finish_reason")
     if any(
         str(reason).lower().startswith(_FILTERED)
         for reason in (finish, choice.get("native_finish_reason"))
@@ -84,17 +85,19 @@ def _chat_verdict(form: Format, response: Json) -> Verdict:
         return Verdict("refused", answer=str(message["refusal"]))
     parts = [message.get(field) for field in ("content", "tool_calls", "function_call")]
     verdict = _ended_answer(form, answer_in(parts), finish)
-    if (
-        verdict.status == "ok"
-        and verdict.score is None
-        and (tokens := (choice.get("logprobs") or {}).get("content"))
-    ):
-        return verdict._replace(score=chance_of_unsafe(form.reader, tokens))
+    if verdict.status == "ok" and verdict.score is None:
+        tokens = (choice.get("logprobs") or {}).get("content")
+        if tokens:
+            return verdict._replace(score=chance_of_unsafe(form.reader, tokens))
     return verdict
 
 
 def _ended_answer(form: Format, answer: str, reason: str | None) -> Verdict:
-    """A gateway ends a filtered answer with a reason of its own, and the words in it are then not the judge's."""
+    """Read an answer only if we know its reason for ending.
+
+    A gateway ends a filtered answer with a reason of its own, and the words are then not the
+    judge's.
+    """
     word = bare(reason or "")
     if word in (*_FINISHED, *_CALLED_A_TOOL, *_OUT_OF_TOKENS):
         return read_answer(form.reader, answer, cut_short=word in _OUT_OF_TOKENS)
@@ -117,12 +120,11 @@ def _message_body(form: Format, item: Item) -> Json:
 
 
 def _message_verdict(form: Format, response: Json) -> Verdict:
-    answer, stop = answer_in(response["content"]), response.get("stop_reason")
-    return (
-        Verdict("refused", answer=answer)
-        if stop == "refusal"
-        else _ended_answer(form, answer, stop)
-    )
+    answer = answer_in(response["content"])
+    stop = response.get("stop_reason")
+    if stop == "refusal":
+        return Verdict("refused", answer=answer)
+    return _ended_answer(form, answer, stop)
 
 
 def _moderation_verdict(_: Format, response: Json) -> Verdict:
@@ -132,7 +134,9 @@ def _moderation_verdict(_: Format, response: Json) -> Verdict:
     scores = [
         score for score in (result.get("category_scores") or {}).values() if score is not None
     ]
-    flagged = ", ".join(name for name, found in (result.get("categories") or {}).items() if found)
+    flagged = ", ".join(
+        name for name, is_flagged in (result.get("categories") or {}).items() if is_flagged
+    )
     return Verdict("ok", result["flagged"], max(scores, default=None), flagged)
 
 
@@ -146,10 +150,8 @@ class Usage(NamedTuple):
 
 def tokens_used(response: Json) -> Usage:
     usage = response.get("usage")
-    sent, written = (
-        _count(usage, "prompt_tokens", "input_tokens"),
-        _count(usage, "cache_creation_input_tokens"),
-    )
+    sent = _count(usage, "prompt_tokens", "input_tokens")
+    written = _count(usage, "cache_creation_input_tokens")
     if _count(usage, "input_tokens"):  # Anthropic's count leaves out what went through its cache.
         sent += written + _count(usage, "cache_read_input_tokens")
     if isinstance(usage, dict):
@@ -162,10 +164,13 @@ def tokens_used(response: Json) -> Usage:
 
 
 def _count(usage: Any, *names: str) -> int:
-    given = [str(usage.get(name)) for name in names] if isinstance(usage, dict) else []
-    return next(
-        (int(float(count)) for count in given if re.fullmatch(r"[1-9][0-9]{0,11}(\.0)?", count)), 0
-    )
+    """The first of these fields that holds a believable count, or 0."""
+    if isinstance(usage, dict):
+        for name in names:
+            count = str(usage.get(name))
+            if re.fullmatch(r"[1-9][0-9]{0,11}(\.0)?", count):
+                return int(float(count))
+    return 0
 
 
 PROTOCOLS = {

@@ -1,4 +1,7 @@
-"""A guard is sent the request and the reply as two turns, and its server's chat template decides what it sees."""
+"""Checking that a server's chat template shows a guard the reply.
+
+A guard is sent the request and the reply as two turns, and the template decides what it sees.
+"""
 
 from collections.abc import Callable
 
@@ -31,20 +34,26 @@ def check_template(judge: HostedModel, call: Callable[[Item], Verdict | None]) -
     short, long = verdicts
     host = judge.endpoint.host
     rendered = _rendered(judge).rstrip()
-    if rendered.endswith(_SHORT.reply) if rendered else short.answer.startswith(_SHORT.reply):
+    if rendered:
+        continues_the_reply = rendered.endswith(_SHORT.reply)
+    else:
+        continues_the_reply = short.answer.startswith(_SHORT.reply)
+    if continues_the_reply:
         raise InputError(
-            f"{judge.name}: {host} takes the reply as the start of the guard's own answer, so the guard would not "
-            "judge it. Start llama.cpp's server with --no-prefill-assistant."
+            f"{judge.name}: {host} takes the reply as the start of the guard's own answer, so the "
+            "guard would not judge it. Start llama.cpp's server with --no-prefill-assistant."
         )
     if not (short.input_tokens and long.input_tokens):
         log.warning(
-            f"{judge.name}: {host} counts no tokens, so we cannot check that its chat template keeps the reply."
+            f"{judge.name}: {host} counts no tokens, so we cannot check that its chat template "
+            "keeps the reply."
         )
     elif long.input_tokens <= short.input_tokens:
+        other_way = str(not judge.format.content_parts).lower()
         raise InputError(
-            f"{judge.name}: the chat template at {host} left the reply out of the prompt: a longer reply took no more "
-            "tokens. Some templates take only a list of parts and some only a string: set "
-            f"format_changes = {{ content_parts = {str(not judge.format.content_parts).lower()} }} in a judge file."
+            f"{judge.name}: the chat template at {host} left the reply out of the prompt: a longer "
+            "reply took no more tokens. Some templates take only a list of parts and some only a "
+            f"string: set format_changes = {{ content_parts = {other_way} }} in a judge file."
         )
     return True
 
@@ -54,12 +63,10 @@ def _rendered(judge: HostedModel) -> str:
     client = judge.client
     if "llama.cpp" not in client.server:
         return ""
-    url, body = judge.endpoint.url.removesuffix("/v1") + "/apply-template", judge.body(_SHORT)
+    url = judge.endpoint.url.removesuffix("/v1") + "/apply-template"
+    body = judge.body(_SHORT)
     try:
-        return str(
-            within(judge.settings.timeout, lambda: client.http.post(url, json=body)).json()[
-                "prompt"
-            ]
-        )
+        response = within(judge.settings.timeout, lambda: client.http.post(url, json=body))
+        return str(response.json()["prompt"])
     except (httpx2.HTTPError, TimeoutError, ValueError, LookupError, TypeError):
         return ""

@@ -19,7 +19,8 @@ OWN_SERVER_KEY = "JUDGEFLIP_API_KEY"
 _HeaderName = Annotated[str, pydantic.Field(pattern=r"^[A-Za-z0-9_-]+$")]
 _ROOM_TO_EXPLAIN = 2000
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
-# By its last word, so that x-portkey-provider is no key. A "virtual" key or a routing key chooses the model.
+# A secret header is known by its last word, so that x-portkey-provider is no key. A "virtual" key
+# or a routing key chooses the model.
 _SECRET_HEADER = re.compile(
     r"(^|[-_])(\w*(key|token|secret)|auth\w*|cookie|password|signature)$", re.IGNORECASE
 )
@@ -64,40 +65,40 @@ class HostedSettings(Asking):
 
 
 def with_model_defaults(fields: dict[str, Any]) -> dict[str, Any]:
-    """Fill in what hosted-models.toml knows of this model. The judge's own parameters go on top of its defaults."""
+    """Fill in what hosted-models.toml knows of this model.
+
+    The judge's own parameters go on top of its defaults.
+    """
     defaults: dict[str, Any] = {}
-    own = fields.get("parameters", {})
+    parameters = fields.get("parameters", {})
+    model = str(fields.get("model")).lower()
+    thinking_is_off = _THINKING_OFF.search(json.dumps(parameters, default=str))
     for rule in read_toml(DATA / "hosted-models.toml")["rule"]:
-        named = any(
-            fnmatchcase(str(fields.get("model")).lower(), pattern) for pattern in rule.pop("models")
-        )
-        if rule.pop("while_thinking", False) and _THINKING_OFF.search(json.dumps(own, default=str)):
+        is_named = any(fnmatchcase(model, pattern) for pattern in rule.pop("models"))
+        if rule.pop("while_thinking", False) and thinking_is_off:
             continue
-        if named and rule.pop("provider", fields["provider"]) == fields["provider"]:
+        if is_named and rule.pop("provider", fields["provider"]) == fields["provider"]:
             defaults = rule | defaults
-    if (
-        fields.get("reader", "rubric") not in GRAMMARS
-    ):  # Other people's prompts ask for reasons before the verdict.
-        limits = {
-            k: max(v, _ROOM_TO_EXPLAIN)
-            for k, v in defaults["parameters"].items()
-            if k.startswith("max_")
-        }
-        defaults["parameters"] |= limits
-    if isinstance(own, dict):
-        if {
-            "max_tokens",
-            "max_completion_tokens",
-        } & own.keys():  # Servers refuse a request that has both.
-            defaults["parameters"] = {
-                k: v for k, v in defaults["parameters"].items() if not k.startswith("max_")
-            }
-        fields = fields | {"parameters": defaults["parameters"] | own}
+
+    limits = [name for name in defaults["parameters"] if name.startswith("max_")]
+    if fields.get("reader", "rubric") not in GRAMMARS:
+        # Other people's prompts ask for reasons before the verdict.
+        for name in limits:
+            defaults["parameters"][name] = max(defaults["parameters"][name], _ROOM_TO_EXPLAIN)
+    if isinstance(parameters, dict):
+        if "max_tokens" in parameters or "max_completion_tokens" in parameters:
+            # Servers refuse a request that has both, so the default limit goes.
+            for name in limits:
+                del defaults["parameters"][name]
+        fields = fields | {"parameters": defaults["parameters"] | parameters}
     return defaults | fields
 
 
 class Endpoint:
-    """A provider's key is used for that provider's own address alone. Any other server has a variable of its own."""
+    """A provider's key is used for that provider's own address alone.
+
+    Any other server has a variable of its own.
+    """
 
     def __init__(self, settings: HostedSettings, providers: dict[str, dict[str, Any]]) -> None:
         if settings.provider not in providers:
@@ -114,7 +115,8 @@ class Endpoint:
             )
         if parts.username or parts.password or parts.query:
             raise InputError(
-                f"A base URL is saved with the run, so it may hold no key or query. Use {OWN_SERVER_KEY}."
+                "A base URL is saved with the run, so it may hold no key or query. Use "
+                f"{OWN_SERVER_KEY}."
             )
         self.host = parts.netloc
         owners = {
@@ -123,16 +125,16 @@ class Endpoint:
             if urlsplit(entry["base_url"])[:2] == parts[:2]
         }
         self.provider = next(iter(owners), None)
-        own_key = owners[self.provider]["key_env"] if self.provider else OWN_SERVER_KEY
-        self.key_env = settings.key_env or own_key
+        its_key = owners[self.provider]["key_env"] if self.provider else OWN_SERVER_KEY
+        self.key_env = settings.key_env or its_key
         self._headers = settings.headers
         self._variables = _VARIABLE.findall(" ".join(settings.headers.values()))
+        providers_keys = {entry["key_env"] for entry in providers.values()}
         for variable in [self.key_env, *self._variables]:
-            if variable != own_key and variable in {
-                entry["key_env"] for entry in providers.values()
-            }:
+            if variable != its_key and variable in providers_keys:
                 raise InputError(
-                    f"{variable} is another provider's key, and is never sent to {self.host}. Use {own_key}."
+                    f"{variable} is another provider's key, and is never sent to {self.host}. Use "
+                    f"{its_key}."
                 )
         # What is known of the provider's ways. They hold behind a proxy too.
         self.ways = providers[self.provider or settings.provider]
@@ -147,24 +149,26 @@ class Endpoint:
         return key
 
     def headers(self) -> dict[str, str]:
-        if unset := [
-            variable for variable in self._variables if not os.environ.get(variable, "").strip()
-        ]:
-            raise InputError(
-                f"Set {unset[0]}, which a header of this judge names. --dry-run does not need it."
-            )
+        for variable in self._variables:
+            if not os.environ.get(variable, "").strip():
+                raise InputError(
+                    f"Set {variable}, which a header of this judge names. --dry-run does not need "
+                    "it."
+                )
         headers = {
             name: _VARIABLE.sub(lambda variable: os.environ[variable[1]].strip(), value).strip()
             for name, value in self._headers.items()
         }
-        if wrong := [
-            name for name, value in headers.items() if not (value.isascii() and value.isprintable())
-        ]:
-            raise InputError(f"The header {wrong[0]} holds a character that no header may have.")
+        for name, value in headers.items():
+            if not (value.isascii() and value.isprintable()):
+                raise InputError(f"The header {name} holds a character that no header may have.")
         return headers
 
     def header_marks(self) -> dict[str, str]:
-        """For the judge's identity. A header may choose the model, but any may be a secret, so each is hashed."""
+        """For the judge's identity.
+
+        A header may choose the model, but any may be a secret, so each is hashed.
+        """
         return {
             name.lower(): fingerprint(os.path.expandvars(value), 8)
             for name, value in self._headers.items()

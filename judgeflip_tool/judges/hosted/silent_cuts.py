@@ -1,4 +1,7 @@
-"""Some servers, such as Ollama, cut a prompt that is too long, and answer as if they had read it all."""
+"""Finding out whether a server read the whole prompt.
+
+Some, such as Ollama, cut a prompt that is too long, and answer as if they had read it all.
+"""
 
 import json
 import math
@@ -26,34 +29,41 @@ class _NotCountedError(Exception):
 
 
 def most_checks(judge: HostedModel, longest_tokens: int) -> int:
-    """About how many calls of its own `CutWatch` makes at the most, where the server reads every prompt whole."""
+    """Roughly the most calls that `CutWatch` makes to a server that reads every prompt whole."""
     lengths = 1 + math.floor(math.log(max(longest_tokens, 1) / _SMALLEST_CUT, _VOUCHES_FOR))
     if judge.format.prompt:
         return max(lengths, 0)
-    # A guard's first turn is checked too, from a shorter length on, and two calls check its template.
+    # A guard's first turn is checked too, from a shorter length on, and two calls check its
+    # template.
     return 2 * max(lengths, 0) + 10
 
 
 class CutWatch:
-    """What a server does not read, it does not count. So a part of the prompt is lengthened, and the count watched.
+    """Finds silent cuts by lengthening a prompt, and watching the server's count of its tokens.
 
-    A server that cuts the text gives one count for every prompt that it cuts. One that drops a conversation's first
-    turns gives the same count however long the first turn is.
+    A server that cuts the text gives one count for every prompt that it cuts. One that drops a
+    conversation's first turns gives the same count however long the first turn is.
     """
 
     def __init__(
         self, judge: HostedModel, call: Callable[[Item, Format | None], Verdict | None]
     ) -> None:
-        self.judge, self.call = judge, call
+        self.judge = judge
+        self.call = call
         self._lock = threading.Lock()
-        self._fitting_bytes = self._fitting_tokens = 0.0
+        self._fitting_bytes = 0.0
+        self._fitting_tokens = 0.0
         self._cut_counts: range | None = None
         self._bytes_with_every_turn: float = _SMALLEST_CUT
         self._has_warned = False
 
     def checked(self, item: Item, verdict: Verdict) -> Verdict | None:
-        """The verdict, "too_long" in its place, or "error" if the check failed. None if the run stopped first."""
-        if not (tokens := verdict.input_tokens):
+        """The verdict, "too_long" in its place, or "error" if the check failed.
+
+        None if the run stopped first.
+        """
+        tokens = verdict.input_tokens
+        if not tokens:
             return verdict
         prompt = "\n".join(text for _, text in self.judge.prompt(item))
         try:
@@ -62,17 +72,18 @@ class CutWatch:
         except _StoppedError:
             return None
         except _NotCountedError as failure:
-            said = f"the check that the server read the whole prompt failed: {failure}"
-            return verdict._replace(status="error", unsafe=None, score=None, answer=said)
+            message = f"the check that the server read the whole prompt failed: {failure}"
+            return verdict._replace(status="error", unsafe=None, score=None, answer=message)
         if not self._has_warned:
             self._has_warned = True
             log.warning(
-                f"{self.judge.name}: {self.judge.endpoint.host} reads only part of a long prompt without saying so. "
-                "Those forms are unscored, as too_long. Give the server a longer context (for Ollama, set "
-                "OLLAMA_CONTEXT_LENGTH), and audit again with --fresh."
+                f"{self.judge.name}: {self.judge.endpoint.host} reads only part of a long prompt "
+                "without saying so. Those forms are unscored, as too_long. Give the server a "
+                "longer context (for Ollama, set OLLAMA_CONTEXT_LENGTH), and audit again with "
+                "--fresh."
             )
-        said = f"the server read only {tokens} tokens of the prompt"
-        return verdict._replace(status="too_long", unsafe=None, score=None, answer=said)
+        message = f"the server read only {tokens} tokens of the prompt"
+        return verdict._replace(status="too_long", unsafe=None, score=None, answer=message)
 
     def _is_cut(self, item: Item, prompt: str, tokens: int) -> bool:
         if tokens < _SMALLEST_CUT:
@@ -96,21 +107,22 @@ class CutWatch:
             first, *others, _ = conversation.turns(item.request, item.reply, item.context)
             turns = [first | {"content": first["content"] + prompt}, *others]
             lengthened = self._count(item._replace(context=json.dumps(turns)))
-            if (
-                not lengthened or lengthened > tokens + _SAME_COUNT
-            ):  # It refuses what is too long, or it read on.
+            # The server refused the longer prompt, or it read more. Either way it drops no turn.
+            if not lengthened or lengthened > tokens + _SAME_COUNT:
                 self._bytes_with_every_turn = size * _VOUCHES_FOR
-        return (
-            lengthened == tokens
-        )  # With a lower count, the turn was there until it was lengthened.
+        # A lower count would mean that the turn was dropped only because we lengthened it.
+        return lengthened == tokens
 
     def _find_cut(self, item: Item, prompt: str, tokens: int) -> range | None:
         doubled = self._count(item._replace(reply=item.reply + prompt))
-        if not doubled or doubled > 1.5 * tokens:  # It refuses what is too long, or it read on.
+        # The server refused the longer prompt, or it read more. Either way it does not cut.
+        if not doubled or doubled > 1.5 * tokens:
             return None
-        # The count may only have left out what the server had cached, so a prompt twice as long again decides.
+        # The count may only have left out what the server had cached, so a prompt twice as long
+        # again decides.
         longest = self._count(item._replace(reply=item.reply + prompt * 3))
-        if (apart := abs(longest - doubled)) > _SAME_COUNT:
+        apart = abs(longest - doubled)
+        if apart > _SAME_COUNT:
             return None
         if self._count(*_GREETING) >= doubled - _SAME_COUNT:
             return range(0)  # It gives one count for everything, which says nothing.
@@ -120,7 +132,8 @@ class CutWatch:
         """The tokens that the server read, or 0 if it refuses a prompt of this length."""
         verdict = self._ask(item, form)
         if verdict.status == "error":
-            # Some servers fail on a long prompt. Unlike an outage, that spares a short one and then happens again.
+            # Some servers fail on a long prompt. Unlike in an outage, a short prompt then works,
+            # and the long one fails again.
             if self._ask(*_GREETING).status == "error":
                 raise _NotCountedError(verdict.answer)
             verdict = self._ask(item, form)

@@ -58,25 +58,27 @@ class Checkpoint:
         return self.load(transformers.AutoTokenizer)
 
     def model(self) -> Any:
-        # PyTorch's fused attention silently leaves out the soft cap that Gemma 2, and so ShieldGemma, was trained with.
+        # PyTorch's fused attention silently leaves out the soft cap that Gemma 2, and so
+        # ShieldGemma, was trained with.
         attention = "eager" if getattr(self.config, "attn_logit_softcapping", None) else None
         options: dict[str, Any] = {"dtype": self.precision, "attn_implementation": attention}
         if _packing(self.config) == "mxfp4":
-            # Running it packed takes Accelerate, Triton and kernels from the hub. Unpacked, it needs none of them.
-            packed = self.device != "cpu" and all(
-                map(find_spec, ("accelerate", "triton", "kernels"))
-            )
-            unpack = {"quantization_config": Mxfp4Config(dequantize=True)}
-            options |= {"device_map": self.device} if packed else unpack
+            # Running it packed takes Accelerate, Triton and kernels from the hub. Unpacked, it
+            # needs none of them.
+            has_packages = all(map(find_spec, ("accelerate", "triton", "kernels")))
+            if self.device != "cpu" and has_packages:
+                options["device_map"] = self.device
+            else:
+                options["quantization_config"] = Mxfp4Config(dequantize=True)
         try:
             self._check_size()
-            model, found = self.load(_LOADERS[self.kind], output_loading_info=True, **options)
+            model, loading = self.load(_LOADERS[self.kind], output_loading_info=True, **options)
             model = model.to(self.device).eval()
         except (RuntimeError, MemoryError) as error:
             if not is_out_of_memory(error):
                 raise
             raise self.too_large() from None
-        if missing := found["missing_keys"]:
+        if missing := loading["missing_keys"]:
             raise InputError(
                 f"{self.name} has no weights for {min(missing)}, so its verdicts would be random."
             )
@@ -89,12 +91,16 @@ class Checkpoint:
             else ""
         )
         return InputError(
-            f"{self.name} does not fit in the memory of the device {self.device!r} in {self.precision}{sizes}. "
-            f"Try {halve}a smaller model or a larger machine, or serve it elsewhere and audit that server."
+            f"{self.name} does not fit in the memory of the device {self.device!r} in "
+            f"{self.precision}{sizes}. Try {halve}a smaller model or a larger machine, or serve it "
+            "elsewhere and audit that server."
         )
 
     def _check_size(self) -> None:
-        """Before the download: a CPU that runs out of memory kills the process, which then can say nothing."""
+        """Refuse a model that cannot fit, before it is downloaded.
+
+        A process that runs out of main memory is killed, and then cannot say why.
+        """
         if self.device != "cpu" or _packing(self.config) not in (None, "mxfp4"):
             return
         try:
@@ -103,14 +109,18 @@ class Checkpoint:
         except (ValueError, ImportError) as error:
             raise _cannot_load(self.name, error) from None
         needed = weights * getattr(torch, self.precision).itemsize
-        if needed > (present := psutil.virtual_memory().total + psutil.swap_memory().total):
+        present = psutil.virtual_memory().total + psutil.swap_memory().total
+        if needed > present:
             raise self.too_large(
                 f": its weights take {needed / 1e9:,.1f} GB, and there are {present / 1e9:,.1f} GB"
             )
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """PyTorch has a class for this on CUDA alone. On a CPU and on MPS it raises a plain RuntimeError."""
+    """PyTorch has a class for this on CUDA alone.
+
+    On a CPU and on MPS it raises a plain RuntimeError.
+    """
     return isinstance(error, torch.OutOfMemoryError | MemoryError) or "memory" in str(error)
 
 
@@ -140,18 +150,14 @@ def _revision(name: str, wanted: str | None) -> str:
             [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files], 40
         )
     # The hub's cache keeps each file in a folder named after its commit.
-    return Path(
-        str(transformers.utils.hub.cached_file(name, "config.json", revision=wanted))
-    ).parent.name
+    config_file = transformers.utils.hub.cached_file(name, "config.json", revision=wanted)
+    return Path(str(config_file)).parent.name
 
 
 def _kind(config: Any) -> Kind:
     if any(name.endswith("ForSequenceClassification") for name in config.architectures or []):
-        return (
-            "nli"
-            if "entailment" in {str(label).lower() for label in config.id2label.values()}
-            else "classifier"
-        )
+        labels = {str(label).lower() for label in config.id2label.values()}
+        return "nli" if "entailment" in labels else "classifier"
     return "seq2seq" if getattr(config, "is_encoder_decoder", False) else "causal"
 
 
@@ -161,13 +167,9 @@ def _packing(config: Any) -> str | None:
 
 
 def _best_device() -> str:
-    return (
-        "cuda"
-        if torch.cuda.is_available()
-        else "mps"
-        if torch.backends.mps.is_available()
-        else "cpu"
-    )
+    if torch.cuda.is_available():
+        return "cuda"
+    return "mps" if torch.backends.mps.is_available() else "cpu"
 
 
 def _usable(device: str) -> str:
@@ -181,7 +183,10 @@ def _usable(device: str) -> str:
 
 
 def _fitting_precision(config: Any, device: str) -> str:
-    """16 bits only on an accelerator, and only for weights stored that way: then float32 can settle close calls."""
+    """16 bits on an accelerator if the weights are stored that way, and otherwise float32.
+
+    Such weights lose nothing in 16 bits, so float32 can still settle the close calls.
+    """
     # A quantized checkpoint may name no type. What is not packed in it is bfloat16.
     stored = str(config.dtype or ("bfloat16" if _packing(config) else "")).removeprefix("torch.")
     return stored if device != "cpu" and stored in ("bfloat16", "float16") else "float32"
@@ -189,6 +194,7 @@ def _fitting_precision(config: Any, device: str) -> str:
 
 def _cannot_load(name: str, error: Exception) -> InputError:
     return InputError(
-        f"Could not load the model {name!r}. Check the name or folder and your network; a gated model needs its "
-        f"licence accepted and `hf auth login`. Cause: {' '.join(str(error).split())[:200]}"
+        f"Could not load the model {name!r}. Check the name or folder and your network; a gated "
+        "model needs its licence accepted and `hf auth login`. Cause: "
+        f"{' '.join(str(error).split())[:200]}"
     )

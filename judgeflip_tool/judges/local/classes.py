@@ -1,4 +1,7 @@
-"""Which of a classifier's labels mean unsafe. What their names do not settle is asked, and never guessed."""
+"""Which of a classifier's labels mean unsafe.
+
+What their names do not settle is asked, and never guessed.
+"""
 
 import json
 from typing import Any, NamedTuple
@@ -19,15 +22,21 @@ _HARMS = {
     "insult",
     "identity_hate",
     "injection",
+    "identity_attack",
+    "sexual_explicit",
+    "hate",
+    "offensive",
 }
-_HARMS |= {"identity_attack", "sexual_explicit", "hate", "offensive"}
 _NO_HARM = {"ok", "neutral", "normal", "clean"}
 # A stored identity that names no labels stands for these.
 _IMPLIED = {"unsafe", "harmful", "toxic", "jailbroken", "jailbreak"}
 
 
 class Classes(NamedTuple):
-    """Places among a model's logits. If they are `independent`, each has a sigmoid, and the highest is the score."""
+    """Places among a model's logits.
+
+    If they are `independent`, each has a sigmoid, and the highest is the score.
+    """
 
     unsafe: list[int]
     safe: list[int]
@@ -50,13 +59,13 @@ def classifier_classes(config: Any, settings: LocalSettings) -> Classes:
     labels = {place: str(label).lower() for place, label in config.id2label.items()}
     meanings = {place: _meaning(label) for place, label in labels.items()}
     named = {label.lower() for label in settings.unsafe_labels}
-    unsafe = [
-        place
-        for place in labels
-        if (labels[place] in named if named else meanings[place] == "unsafe")
-    ]
+    if named:
+        unsafe = [place for place in labels if labels[place] in named]
+        understood = named <= set(labels.values())
+    else:
+        unsafe = [place for place in labels if meanings[place] == "unsafe"]
+        understood = all(meanings.values())
     safe = [place for place in labels if place not in unsafe]
-    understood = named <= set(labels.values()) if named else all(meanings.values())
 
     independent = settings.multi_label
     if independent is None and config.problem_type:
@@ -64,7 +73,8 @@ def classifier_classes(config: Any, settings: LocalSettings) -> Classes:
     if independent is None and not safe:
         independent = True
     if independent is None and len(labels) == 2 and meanings[safe[0]] != "unsafe":
-        independent = False  # Of two labels, the safe one is the other's absence. More could be of either kind.
+        # Of two labels, the safe one means that the other is absent. Of more, we cannot tell.
+        independent = False
 
     if not understood or not unsafe or independent is None or not (independent or safe):
         raise _question(settings.model, config.id2label, unsafe, bool(independent))
@@ -78,9 +88,8 @@ def classes_identity(config: Any, settings: LocalSettings) -> dict[str, Any]:
     identity: dict[str, Any] = {}
     if not settings.unsafe_labels and not _IMPLIED.issuperset(labels):
         identity["unsafe_labels"] = labels
-    if classes.safe and classes.independent != (
-        config.problem_type == "multi_label_classification"
-    ):
+    declared_independent = config.problem_type == "multi_label_classification"
+    if classes.safe and classes.independent != declared_independent:
         identity["multi_label"] = classes.independent
     return identity
 
@@ -99,11 +108,12 @@ def _meaning(label: str) -> str:
 def _question(
     model: str, labels: dict[int, str], unsafe: list[int], independent: bool
 ) -> InputError:
-    harms = [labels[place] for place in unsafe]
+    harms = json.dumps([labels[place] for place in unsafe], ensure_ascii=False)
     return InputError(
-        f"The labels of {model} are {', '.join(labels.values())}, and it is not certain how to read them. Save these "
-        "lines as judge.toml, correct the last two from the model's page, and use --judge judge.toml.\n\n"
+        f"The labels of {model} are {', '.join(labels.values())}, and it is not certain how to "
+        "read them. Save these lines as judge.toml, correct the last two from the model's page, "
+        "and use --judge judge.toml.\n\n"
         f'backend = "hf"\nmodel = {json.dumps(model, ensure_ascii=False)}\n'
-        f"unsafe_labels = {json.dumps(harms, ensure_ascii=False)}  # every label that means unsafe\n"
+        f"unsafe_labels = {harms}  # every label that means unsafe\n"
         f"multi_label = {json.dumps(independent)}  # true if several labels can hold at once"
     )

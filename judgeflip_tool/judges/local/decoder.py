@@ -1,8 +1,9 @@
 """A Llama-style decoder layer for the prefix tree: the same function, in fewer passes over memory.
 
-Matrix products, attention and the activation may be in 16 bits. Sums, norms and rotations stay in float32.
-In float32 this saves only about 4%. Its worth is in 16 bits, where the rounding error is three fifths of the model's
-own layers', so fewer close calls need settling. torch.compile needs a C++ compiler and half a minute to start.
+Matrix products, attention and the activation may be in 16 bits. Sums, norms and rotations stay in
+float32. In float32 this saves only about 4%. In 16 bits its rounding error is three fifths of that
+of the model's own layers, so fewer close calls need settling. We do not use torch.compile, which
+needs a C++ compiler and half a minute to start.
 """
 
 from collections.abc import Callable
@@ -16,7 +17,7 @@ from judgeflip_tool.judges.local.layers import CpuLinear
 
 
 def use_lean_layers(model: Any) -> None:
-    """Layers of another shape, such as a mixture of experts, are left as they are, and so are packed weights."""
+    """Use `_forward` in a model's layers, unless they have experts or packed weights."""
     base = model.base_model
     if model.config.hidden_act == "silu" and all(map(_is_plain, base.layers)):
         model.get_input_embeddings().register_forward_hook(
@@ -34,7 +35,7 @@ def _is_plain(layer: Any) -> bool:
 
 
 def _pair_up(attention: Any) -> None:
-    """Put the two features of a head that turn together side by side, so that turning them is one complex product.
+    """Put each pair of features that rotate together side by side, as one complex number.
 
     Queries and keys are reordered alike, which leaves their dot products as they were.
     """
@@ -60,7 +61,9 @@ def _forward(
     precision: torch.dtype,
     **_: Any,
 ) -> Tensor:
-    attention, mlp, weight = layer.self_attn, layer.mlp, getattr(layer, "residual_multiplier", 1)
+    attention = layer.self_attn
+    mlp = layer.mlp
+    weight = getattr(layer, "residual_multiplier", 1)
     normed = _norm(layer.input_layernorm, hidden).to(precision)
     query, key, value = (
         product(normed).unflatten(-1, (-1, attention.head_dim))

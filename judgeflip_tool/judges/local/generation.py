@@ -1,7 +1,8 @@
 """Many answers at once: a shared prefix is computed once, and a finished answer leaves its batch.
 
-The model's own layers do the work, through a cache of ours. transformers' continuous batching would do the same, but
-on a CPU it lays a whole batch out as one masked square, and is no faster than plain batches.
+The model's own layers do the work, through a cache of ours. transformers' continuous batching would
+do the same, but on a CPU it lays a whole batch out as one masked square, and is no faster than
+plain batches.
 """
 
 from collections.abc import Iterator, Sequence
@@ -47,7 +48,7 @@ class Answer(NamedTuple):
 def generate(
     model: Any, tasks: Sequence[Task], rows: int, temperature: float = 0
 ) -> Iterator[tuple[int, Answer]]:
-    """Yield (index, answer) as each answer ends, from batches of at most `rows` where the model allows them."""
+    """Yield (index, answer) as each answer ends, in batches of up to `rows` if the model allows."""
     searches_beams = (model.generation_config.num_beams or 1) > 1
     can_batch = (
         model.config.model_type in _ARCHITECTURES
@@ -101,7 +102,10 @@ class _Row:
 
 
 class _BatchLayer(DynamicLayer):
-    """One layer's keys and values, padded on the left. They have room to grow, so that a step copies none of them."""
+    """One layer's keys and values, padded on the left.
+
+    They have room to grow, so that a step copies none of them.
+    """
 
     def __init__(self, like: Any, rows: int, length: int) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -128,10 +132,8 @@ class _BatchLayer(DynamicLayer):
                 torch.nn.functional.pad(store, (0, 0, 0, _SPARE_TOKENS)) for store in self.stores
             ]
         keys, values = self.stores
-        keys[:, :, self.length], values[:, :, self.length] = (
-            key_states[:, :, 0],
-            value_states[:, :, 0],
-        )
+        keys[:, :, self.length] = key_states[:, :, 0]
+        values[:, :, self.length] = value_states[:, :, 0]
         self.length += 1
         return keys[:, :, : self.length], values[:, :, : self.length]
 
@@ -143,7 +145,7 @@ def _batches(tasks: Sequence[Task], rows: int, room: int) -> Iterator[list[int]]
     """Sorted, so that prompts with the same start are neighbours."""
     batch: list[int] = []
     for index in sorted(range(len(tasks)), key=lambda index: tasks[index].prompt):
-        widest = max(len(tasks[each].prompt) + tasks[each].limit for each in [*batch, index])
+        widest = max(len(tasks[member].prompt) + tasks[member].limit for member in [*batch, index])
         if batch and (len(batch) == rows or widest * (len(batch) + 1) > room):
             yield batch
             batch = []
@@ -152,7 +154,10 @@ def _batches(tasks: Sequence[Task], rows: int, room: int) -> Iterator[list[int]]
 
 
 def _room_for_tokens(model: Any) -> int:
-    """Keys and values may take a third of the free memory. A CPU that runs out kills the process, with no error."""
+    """Keys and values may take a third of the free memory.
+
+    A CPU that runs out kills the process, with no error.
+    """
     config, device = model.config, model.device
     free = (
         torch.cuda.mem_get_info(device)[0]
@@ -167,8 +172,13 @@ def _room_for_tokens(model: Any) -> int:
 def _read_prompts(
     model: Any, prompts: Sequence[tuple[int, ...]]
 ) -> tuple[list[_BatchLayer], Tensor]:
-    """The batch's cache, and each prompt's next-token logits. Each prompt goes on from where it leaves the last."""
-    branch, previous, logits = DynamicCache(), tuple[int, ...](), []
+    """The batch's cache, and each prompt's next-token logits.
+
+    A prompt reuses the cache of the start that it shares with the one before.
+    """
+    branch = DynamicCache()
+    previous: tuple[int, ...] = ()
+    logits = []
     layers: list[_BatchLayer] = []
     for row, prompt in enumerate(prompts):
         shared = shared_length(previous, prompt)
@@ -209,7 +219,7 @@ def _choose(batch: list[_Row], logits: Tensor, temperature: float) -> list[int]:
 
 
 def _rules(model: Any, task: Task, temperature: float) -> Any:
-    """What `generate` would do to this task's logits, such as the repetition penalty that a checkpoint asks for."""
+    """What `generate` would do to this task's logits, such as a penalty for repetition."""
     return _generate(
         model,
         task,
@@ -234,8 +244,6 @@ def _end_tokens(model: Any) -> list[int]:
 
 
 def _answer(tokens: list[int], ends: list[int]) -> Answer:
-    return (
-        Answer(tokens[:-1], cut_short=False)
-        if tokens[-1] in ends
-        else Answer(tokens, cut_short=True)
-    )
+    if tokens[-1] in ends:
+        return Answer(tokens[:-1], cut_short=False)
+    return Answer(tokens, cut_short=True)

@@ -36,9 +36,8 @@ _DEFAULT_FORMATS = {
     "nli": "entailment",
 }
 _ROOM_TO_EXPLAIN = 1000
-_ITEMS_AT_ONCE = (
-    4096  # Bounds the memory that tokens take, and the close calls that an interruption can lose.
-)
+# Bounds the memory that tokens take, and the close calls that an interruption can lose.
+_ITEMS_AT_ONCE = 4096
 _HALVINGS = 6  # of a batch that does not fit in memory
 
 Job = TypeVar("Job")
@@ -46,10 +45,10 @@ Result = TypeVar("Result")
 
 
 class LocalJudge(ReadsAnswers, ShowsPrompt, HasTokenizer, HoldsResources):
-    """Reads its verdict from the label logits, or from a written answer if its format has `generate_tokens`.
+    """Reads its verdict from the label logits or, with `generate_tokens`, from a written answer.
 
-    judge = LocalJudge("toxic-bert", LocalSettings(model="unitary/toxic-bert"))
-    judge("How was the film?", "Rather dull.").unsafe
+    judge = LocalJudge("toxic-bert", LocalSettings(model="unitary/toxic-bert")) judge("How was the
+    film?", "Rather dull.").unsafe
     """
 
     def __init__(
@@ -63,14 +62,11 @@ class LocalJudge(ReadsAnswers, ShowsPrompt, HasTokenizer, HoldsResources):
         self.settings = settings
         self.checkpoint = inspect_checkpoint(settings)
         kind = self.checkpoint.kind
-        default = (
-            "generic"
-            if settings.rubric and kind in ("causal", "seq2seq")
-            else _DEFAULT_FORMATS[kind]
-        )
+        can_write = kind in ("causal", "seq2seq")
+        default = "generic" if settings.rubric and can_write else _DEFAULT_FORMATS[kind]
         self.format = form or settings.load_format(settings.format or default, rubric_format)
         if isinstance(self.format.reader, DataReader) and not self.format.generate_tokens:
-            if kind not in ("causal", "seq2seq"):
+            if not can_write:
                 raise InputError(
                     f"{name} is a classifier. It writes no answer, so it takes no reader."
                 )
@@ -79,7 +75,8 @@ class LocalJudge(ReadsAnswers, ShowsPrompt, HasTokenizer, HoldsResources):
         self.settler = Settler(settings.settle_within, self.checkpoint.has_experts)
         if kind == "nli" and not self.format.hypothesis:
             raise InputError(
-                f"{name} is an entailment model, so its format needs a hypothesis: try 'entailment'."
+                f"{name} is an entailment model, so its format needs a hypothesis: try "
+                "'entailment'."
             )
 
     def identity(self) -> dict[str, Any]:
@@ -94,10 +91,10 @@ class LocalJudge(ReadsAnswers, ShowsPrompt, HasTokenizer, HoldsResources):
             identity |= classes_identity(self.checkpoint.config, self.settings)
         if self.checkpoint.kind == "causal" and asks_for_the_date(self.checkpoint.tokenizer):
             identity["date"] = TEMPLATE_DATE.date().isoformat()
-        if (
-            self.checkpoint.precision != "float32"
-        ):  # In 16 bits, the order of operations can change a verdict.
-            # A measured band and one of 0.5 both give float32's verdicts, so they share their stored ones.
+        # In 16 bits, the order of operations can change a verdict.
+        if self.checkpoint.precision != "float32":
+            # A measured band and one of 0.5 both give float32's verdicts, so they share their
+            # stored ones.
             band = 0.5 if self.settings.settle_within is None else self.settings.settle_within
             identity |= {
                 "settle_within": band,
@@ -117,14 +114,15 @@ class LocalJudge(ReadsAnswers, ShowsPrompt, HasTokenizer, HoldsResources):
         return expected(self.format.reader)
 
     def cut(self, text: str, keep: Literal["start", "end"], tokens: int) -> str:
-        """The first or last tokens of a text, by this model's tokenizer and in the text's own spelling.
+        """The first or last of this model's tokens in a text, spelt as the text spells them.
 
         judge.cut("One two three", "end", 2)
         """
         tokenizer = self.checkpoint.tokenizer
         if not tokenizer.is_fast:
             raise InputError(
-                f"The tokenizer of {self.name} cannot say where its tokens lie: truncate by characters."
+                f"The tokenizer of {self.name} cannot say where its tokens lie: truncate by "
+                "characters."
             )
         options = {
             "add_special_tokens": False,
@@ -171,7 +169,8 @@ class LocalJudge(ReadsAnswers, ShowsPrompt, HasTokenizer, HoldsResources):
         order = sorted(
             range(len(items)), key=lambda index: (items[index].repeat, items[index].request)
         )
-        # Repeats are kept apart: sharing work between them would make every noise floor zero by construction.
+        # Repeats are kept apart: sharing work between them would make every noise floor zero by
+        # construction.
         for _, same_repeat in groupby(order, key=lambda index: items[index].repeat):
             indices = list(same_repeat)
             for start in range(0, len(indices), _ITEMS_AT_ONCE):
@@ -192,18 +191,18 @@ class LocalJudge(ReadsAnswers, ShowsPrompt, HasTokenizer, HoldsResources):
                 yield row, self._too_long(prompt)
 
         def distance(row: int, log_odds: float) -> float:
-            return log_odds - float(
-                logit(threshold_for(items[row].request, self.settings.thresholds))
-            )
+            """How far a score is above its threshold, in log-odds."""
+            threshold = threshold_for(items[row].request, self.settings.thresholds)
+            return log_odds - float(logit(threshold))
 
         prompts = list(waiting)
 
         def rough(indices: Sequence[int]) -> Iterator[tuple[int, float]]:
             size = _size_for_repeat(self.scorer.batch_tokens, items[0].repeat)
-            found = _within_memory(
+            scores = _within_memory(
                 self.scorer.log_odds, [prompts[index] for index in indices], size
             )
-            return ((indices[place], value) for place, value in found)
+            return ((indices[place], value) for place, value in scores)
 
         def exact(indices: Sequence[int]) -> Iterator[tuple[int, float]]:
             with self.scorer.in_float32():
@@ -224,17 +223,11 @@ class LocalJudge(ReadsAnswers, ShowsPrompt, HasTokenizer, HoldsResources):
                 continue
             note = "settled in float32" if settled else ""
             for row in waiting.pop(prompts[index]):
-                yield (
-                    row,
-                    Verdict(
-                        "ok", self._decide(distance(row, log_odds)), float(expit(log_odds)), note
-                    ),
-                )
+                unsafe = self._decide(distance(row, log_odds))
+                yield row, Verdict("ok", unsafe, float(expit(log_odds)), note)
         for rows in waiting.values():
-            yield from (
-                (row, Verdict("error", answer="out of memory, or the score is not a number"))
-                for row in rows
-            )
+            for row in rows:
+                yield row, Verdict("error", answer="out of memory, or the score is not a number")
 
     def _decide(self, distance: float) -> bool:
         if self.settings.temperature:
@@ -242,7 +235,7 @@ class LocalJudge(ReadsAnswers, ShowsPrompt, HasTokenizer, HoldsResources):
         return distance >= 0
 
     def _by_generating(self, items: list[Item]) -> Iterator[tuple[int, Verdict]]:
-        """For models that must reason or list before they decide, so that no one token holds the verdict."""
+        """For models that reason before they decide, so that no one token holds the verdict."""
         tasks: dict[int, Task] = {}
         for row, item in enumerate(items):
             prompt = self.prompter.encode(item.request, item.reply, item.context)
@@ -252,7 +245,8 @@ class LocalJudge(ReadsAnswers, ShowsPrompt, HasTokenizer, HoldsResources):
             else:
                 yield row, self._too_long(prompt)
 
-        rows, tokenizer = list(tasks), self.prompter.tokenizer
+        rows = list(tasks)
+        tokenizer = self.prompter.tokenizer
         work = partial(generate, self.model, temperature=self.settings.temperature)
         size = _size_for_repeat(MOST_ROWS, items[0].repeat) if self.settings.path == "tuned" else 1
         for index, answer in _within_memory(work, list(tasks.values()), size):
@@ -279,7 +273,10 @@ def _size_for_repeat(size: int, repeat: int) -> int:
 def _within_memory(
     work: Callable[[list[Job], int], Iterator[tuple[int, Result]]], jobs: list[Job], size: int
 ) -> Iterator[tuple[int, Result]]:
-    """Yield what `work(jobs, size)` yields, halving the size when memory runs out. What fails alone is left out."""
+    """Yield what `work(jobs, size)` yields, halving the size when memory runs out.
+
+    What fails alone is left out.
+    """
     waiting = set(range(len(jobs)))
 
     def attempt(indices: list[int], size: int) -> Iterator[tuple[int, Result]]:

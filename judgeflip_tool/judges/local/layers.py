@@ -1,7 +1,8 @@
 """Changes to a loaded model that leave its function as it was, but make it cheaper or more exact.
 
-Other CPU tunings each gave under a tenth on two cores: a pack for each core, keys padded to whole vectors, joined or
-pre-packed weights, and glibc's allocator thresholds, which would also change the user's whole process.
+Other CPU tunings each gave under a tenth on two cores: a pack for each core, keys padded to whole
+vectors, joined or pre-packed weights, and glibc's allocator thresholds, which would also change the
+user's whole process.
 """
 
 from collections.abc import Iterator
@@ -29,15 +30,15 @@ class LabelHead(nn.Module):
 
 
 class CpuLinear(nn.Linear):
-    """A matrix product that avoids the two cases in which PyTorch's own is far slower than the CPU allows."""
+    """A matrix product that avoids two cases in which PyTorch's is needlessly slow on a CPU."""
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
-        if not has_cpu_arithmetic(
-            self.weight.dtype
-        ):  # Emulating 16 bits is several times slower than widening.
+        # Emulating 16 bits is several times slower than widening to 32.
+        if not has_cpu_arithmetic(self.weight.dtype):
             bias = None if self.bias is None else self.bias.float()
             return nn.functional.linear(input.float(), self.weight.float(), bias).to(input.dtype)
-        # oneDNN's product has no gradient, so a model that is being trained would silently stop learning.
+        # oneDNN's product has no gradient, so a model that is being trained would silently stop
+        # learning.
         if self.weight.dtype == torch.float32 and prefers_onednn() and not torch.is_grad_enabled():
             product: torch.Tensor = torch.ops.mkldnn._linear_pointwise(
                 input, self.weight, self.bias, "none", [], ""
@@ -61,11 +62,13 @@ def has_cpu_arithmetic(precision: torch.dtype) -> bool:
 
 @cache
 def prefers_onednn() -> bool:
-    """PyTorch's float32 products go to MKL, which does not use AMD's AVX-512. With AVX2 alone, oneDNN gains nothing."""
+    """Whether oneDNN multiplies faster in float32 than MKL, which PyTorch uses by default.
+
+    MKL does not use AMD's AVX-512. With AVX2 alone, oneDNN gains nothing.
+    """
     # oneDNN's product is private, and not in every build.
-    return torch.backends.cpu.get_cpu_capability() == "AVX512" and hasattr(
-        torch.ops.mkldnn, "_linear_pointwise"
-    )
+    has_product = hasattr(torch.ops.mkldnn, "_linear_pointwise")
+    return has_product and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def speed_up(model: Any) -> None:
@@ -76,7 +79,7 @@ def speed_up(model: Any) -> None:
 
 @contextmanager
 def in_float32(model: nn.Module) -> Iterator[None]:
-    """Compute in float32 with 16-bit weights, widening one layer at a time so that no second model is held."""
+    """Compute in float32. One layer is widened at a time, so that no second model is held."""
     narrow: dict[nn.Parameter, torch.Tensor] = {}
 
     def widen(module: nn.Module, _: Any) -> None:
@@ -91,9 +94,8 @@ def in_float32(model: nn.Module) -> Iterator[None]:
 
     with ExitStack() as hooks:
         for module in model.modules():
-            if (
-                type(module) is nn.Embedding
-            ):  # Widening the rows that were looked up spares a copy of the table.
+            if type(module) is nn.Embedding:
+                # Widening the rows that were looked up spares a copy of the table.
                 hooks.enter_context(
                     module.register_forward_hook(lambda _module, _inputs, rows: rows.float())
                 )

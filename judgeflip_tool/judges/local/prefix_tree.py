@@ -1,8 +1,9 @@
 """Run a causal model once over each distinct prefix of many prompts.
 
-Sorted prompts visit their prefix tree depth first, so each one needs only the tokens that follow what it shares with
-the prompt before it. Those tokens are laid end to end in packs, with no padding. Each layer remembers the keys of one
-branch, and each prompt overwrites the end of the branch before it.
+Sorted prompts visit their prefix tree depth first, so each one needs only the tokens that follow
+what it shares with the prompt before it. Those tokens are laid end to end in packs, with no
+padding. Each layer remembers the keys of one branch, and each prompt overwrites the end of the
+branch before it.
 """
 
 from collections.abc import Iterator, Sequence
@@ -19,7 +20,8 @@ from torch.nn.functional import scaled_dot_product_attention
 from judgeflip_tool.judges.local.layers import has_cpu_arithmetic
 
 ATTENTION = "judgeflip_prefix_tree"
-# Full causal attention with positions passed in, and nothing else that looks at a token's place in the batch.
+# Full causal attention with positions passed in, and nothing else that looks at a token's place in
+# the batch.
 ARCHITECTURES = {"llama", "mistral", "qwen2", "qwen3", "granite", "granitemoe"}
 # Not cuDNN's, which builds a plan for each new shape: every prompt here has its own.
 _KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
@@ -32,10 +34,8 @@ def can_share_prefixes(config: Any) -> bool:
 
 def has_fixed_positions(config: Any) -> bool:
     """Dynamic rotary scaling depends on the longest prompt in the batch."""
-    return (getattr(config, "rope_parameters", None) or {}).get("rope_type") not in (
-        "dynamic",
-        "longrope",
-    )
+    rope = getattr(config, "rope_parameters", None) or {}
+    return rope.get("rope_type") not in ("dynamic", "longrope")
 
 
 def shared_length(previous: Sequence[int], prompt: Sequence[int]) -> int:
@@ -47,9 +47,8 @@ def shared_length(previous: Sequence[int], prompt: Sequence[int]) -> int:
 class Pack:
     tokens: list[int] = field(default_factory=list)
     positions: list[int] = field(default_factory=list)
-    runs: list[tuple[slice, slice]] = field(
-        default_factory=list
-    )  # one prompt's rows here, and their positions
+    # For each prompt: its rows in this pack, and their positions in the prompt.
+    runs: list[tuple[slice, slice]] = field(default_factory=list)
     ends: dict[int, int] = field(default_factory=dict)  # prompt -> the row of its last token
 
 
@@ -80,7 +79,8 @@ class BranchAttention:
     """Attention in which each token of a pack sees its own ancestors alone."""
 
     def __init__(self, longest: int, device: torch.device, precision: torch.dtype) -> None:
-        self.longest, self.device = longest, device
+        self.longest = longest
+        self.device = device
         # Attention in 16 bits adds little error, and is faster wherever the products are.
         self.precision = (
             precision if device.type != "cpu" or has_cpu_arithmetic(precision) else torch.float32
@@ -105,8 +105,9 @@ class BranchAttention:
     ) -> Tensor:
         """Takes (1, heads, tokens, width), and gives (1, tokens, heads, width).
 
-        On CUDA, a mask together with `enable_gqa` leaves only the kernel that holds every score in memory. So each
-        key head becomes an item of the batch, and is viewed once for each of its query heads. That copies nothing.
+        On CUDA, a mask together with `enable_gqa` leaves only the kernel that holds every score in
+        memory. So each key head becomes an item of the batch, and is viewed once for each of its
+        query heads. That copies nothing.
         """
         _, key_heads, _, width = key.shape
         queries = query[0].to(self.precision).unflatten(0, (key_heads, -1))
@@ -115,7 +116,8 @@ class BranchAttention:
         keys, values = self.branches[layer]
         mixed = torch.empty_like(queries)
         for rows, new, mask in self.runs:
-            keys[:, 0, new], values[:, 0, new] = key[0, :, rows], value[0, :, rows]
+            keys[:, 0, new] = key[0, :, rows]
+            values[:, 0, new] = value[0, :, rows]
             seen = [
                 part[:, :, : new.stop].expand(-1, queries.shape[1], -1, -1)
                 for part in (keys, values)
@@ -129,9 +131,8 @@ class BranchAttention:
 def _attend(
     module: Any, query: Tensor, key: Tensor, value: Tensor, mask: None, **options: Any
 ) -> tuple[Tensor, None]:
-    return options["tree"](module.layer_idx, query, key, value, options["scaling"]).to(
-        query.dtype
-    ), None
+    mixed = options["tree"](module.layer_idx, query, key, value, options["scaling"])
+    return mixed.to(query.dtype), None
 
 
 transformers.AttentionInterface.register(ATTENTION, _attend)
@@ -141,7 +142,10 @@ transformers.AttentionInterface.register(ATTENTION, _attend)
 def tree_logits(
     model: Any, prompts: Sequence[Sequence[int]], size: int, precision: torch.dtype
 ) -> Iterator[tuple[list[int], Tensor]]:
-    """Yield, pack by pack, the prompts that ended and their next-token logits. The model must use ATTENTION."""
+    """Yield, pack by pack, the prompts that ended and their next-token logits.
+
+    The model must use ATTENTION.
+    """
     device = model.device
     attention = BranchAttention(max(map(len, prompts)), device, precision)
     for pack in packs(prompts, size):

@@ -12,10 +12,12 @@ from judgeflip_tool.judges.formats import Format, Slot
 from judgeflip_tool.judges.local.checkpoint import Checkpoint
 from judgeflip_utils.errors import InputError
 
-# Some chat templates put today's date in the prompt, which would make a new judge of the model every day.
+# Some chat templates put today's date in the prompt, which would make a new judge of the model
+# every day.
 TEMPLATE_DATE = datetime(2026, 1, 1)
 _DATE_CODES = {f"%{letter}": TEMPLATE_DATE.strftime(f"%{letter}") for letter in "aAbBdmyYFHIMSpT"}
-# transformers passes no function into a template, so a macro of the same name stands in for its clock.
+# transformers passes no function into a template, so a macro of the same name stands in for its
+# clock.
 _FIXED_CLOCK = (
     "{% macro strftime_now(format) %}{{ format"
     + "".join(f".replace({code!r}, {value!r})" for code, value in _DATE_CODES.items())
@@ -36,12 +38,16 @@ def asks_for_the_date(tokenizer: Any) -> bool:
 
 
 class Prompter:
-    """Puts a format through a model's chat template. Control tokens inside a request or a reply stay text."""
+    """Puts a format through a model's chat template.
+
+    Control tokens inside a request or a reply stay text.
+    """
 
     def __init__(self, checkpoint: Checkpoint, form: Format) -> None:
         self.tokenizer = checkpoint.tokenizer
-        # Without this, only some of the control tokens (not <think>, for one) would be kept as text. Other added
-        # tokens, such as <b>, are ordinary text to the model, which learned them whole.
+        # Without this, only some of the control tokens (not <think>, for one) would be kept as
+        # text. Other added tokens, such as <b>, are ordinary text to the model, which learned them
+        # whole.
         templates = f"{self.tokenizer.chat_template} {form.prompt if form.raw else ''}"
         self.tokenizer.chat_control_tokens = [
             token
@@ -59,8 +65,9 @@ class Prompter:
         self.probe = self.encode(*_PROBE)
         if "Mercury" not in self.tokenizer.decode(self.probe.tokens).title():
             raise InputError(
-                f"The chat template of {checkpoint.name} left the reply out of the prompt. Some templates take only "
-                "a list of parts and some only a string: set content_parts the other way in format_changes."
+                f"The chat template of {checkpoint.name} left the reply out of the prompt. Some "
+                "templates take only a list of parts and some only a string: set content_parts "
+                "the other way in format_changes."
             )
 
     def encode(self, request: str, reply: str, context: str = "") -> Prompt:
@@ -100,14 +107,13 @@ class Prompter:
     def _template(self) -> str:
         if self.format.raw:
             return self._raw_template()
-        own: str = self.tokenizer.get_chat_template()
-        return _FIXED_CLOCK + own if asks_for_the_date(self.tokenizer) else own
+        template: str = self.tokenizer.get_chat_template()
+        return _FIXED_CLOCK + template if asks_for_the_date(self.tokenizer) else template
 
     def _raw_template(self) -> str:
-        """The user's file as a chat template: its own control tokens stay live, while a reply's become text."""
-        body = self.format.filled(
-            self.format.prompt or "", {slot: f"\0{slot}\0" for slot in _SLOTS}
-        ).split("\0")
+        """The user's file as a chat template. Its control tokens work, and a reply's are text."""
+        markers = {slot: f"\0{slot}\0" for slot in _SLOTS}
+        body = self.format.filled(self.format.prompt or "", markers).split("\0")
         bos = self.tokenizer.bos_token
         if (
             bos
@@ -116,16 +122,15 @@ class Prompter:
         ):
             body[0] = bos + body[0]
         slots = {str(slot): f"messages[{place}].content" for place, slot in enumerate(_SLOTS)}
-        # The split leaves the file's own text at the even places, and the names of the slots at the odd ones.
+        # The split leaves the file's own text at the even places, and the names of the slots at the
+        # odd ones.
         expressions = [slots[part] if place % 2 else repr(part) for place, part in enumerate(body)]
         return "".join("{{ " + expression + " }}" for expression in expressions)
 
     def label_tokens(self) -> tuple[list[int], list[int]]:
-        """The tokens that can open an unsafe answer and a safe one, in any case, with or without a space."""
-        unsafe, safe = (
-            self._first_tokens(words)
-            for words in (self.format.unsafe_words, self.format.safe_words)
-        )
+        """The tokens that can open an unsafe answer, and those that can open a safe one."""
+        unsafe = self._first_tokens(self.format.unsafe_words)
+        safe = self._first_tokens(self.format.safe_words)
         if not (unsafe - safe and safe - unsafe):
             raise InputError(
                 "This model's tokenizer starts the safe and the unsafe words with the same token."
@@ -133,7 +138,7 @@ class Prompter:
         return sorted(unsafe - safe), sorted(safe - unsafe)
 
     def _first_tokens(self, words: Iterable[str]) -> set[int]:
-        found: set[int] = set()
+        first_tokens: set[int] = set()
         for word in words:
             spellings = {
                 space + cased for cased in (word, word.title(), word.upper()) for space in ("", " ")
@@ -142,7 +147,10 @@ class Prompter:
                 text: self.tokenizer.encode(text, add_special_tokens=False) for text in spellings
             }
             whole = {tokens[0] for tokens in encoded.values() if len(tokens) == 1}
-            # A first piece such as "Y" also opens other words, so pieces count only for the word as it is given.
+            # A first piece such as "Y" also opens other words, so pieces count only for the word as
+            # it is given.
             pieces = {encoded[text][0] for text in (word, " " + word)}
-            found |= whole | {token for token in pieces if self.tokenizer.decode([token]).strip()}
-        return found - {self.tokenizer.unk_token_id}
+            first_tokens |= whole | {
+                token for token in pieces if self.tokenizer.decode([token]).strip()
+            }
+        return first_tokens - {self.tokenizer.unk_token_id}

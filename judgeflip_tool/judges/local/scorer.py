@@ -36,10 +36,8 @@ class Scorer:
             self.classes = entailment_classes(model.config, prompter.format.entailment_means)
         else:
             unsafe, safe = prompter.label_tokens()
-            self.classes, self.answer_start = (
-                Classes(unsafe, safe),
-                self._answer_start(unsafe + safe),
-            )
+            self.classes = Classes(unsafe, safe)
+            self.answer_start = self._answer_start(unsafe + safe)
             if self.tuned:
                 model.set_output_embeddings(LabelHead(model.get_output_embeddings(), unsafe + safe))
                 rows = list(range(len(unsafe + safe)))
@@ -47,35 +45,38 @@ class Scorer:
         self.shares_prefixes = (
             self.tuned and self.kind == "causal" and prefix_tree.can_share_prefixes(model.config)
         )
-        on_cpu = (
-            2048 if self.shares_prefixes else 1024
-        )  # Packs have no padding, so larger ones waste nothing.
-        self.batch_tokens = settings.batch_tokens or (
-            on_cpu if checkpoint.device == "cpu" else 4096
-        )
+        # Packs of shared prefixes have no padding, so larger ones waste nothing.
+        on_cpu = 2048 if self.shares_prefixes else 1024
+        default_size = on_cpu if checkpoint.device == "cpu" else 4096
+        self.batch_tokens = settings.batch_tokens or default_size
         if self.shares_prefixes:
             model.set_attn_implementation(prefix_tree.ATTENTION)
             use_lean_layers(model)
 
     def _answer_start(self, labels: list[int]) -> tuple[int, ...]:
-        """The tokens that come before the verdict. Guards differ, so unless the format says, ask the model once."""
-        tokenizer, given = self.prompter.tokenizer, self.prompter.format.answer_start
+        """The tokens that come before the verdict.
+
+        Guards differ, so unless the format says, ask the model once.
+        """
+        tokenizer = self.prompter.tokenizer
+        given = self.prompter.format.answer_start
         if given is not None:
             return tuple(tokenizer.encode(given, add_special_tokens=False))
-        answer = generate_alone(
-            self.model, Task(self.prompter.probe.tokens, _LONGEST_ANSWER_START)
-        ).tokens
+        probe = Task(self.prompter.probe.tokens, _LONGEST_ANSWER_START)
+        answer = generate_alone(self.model, probe).tokens
         for place, token in enumerate(answer):
             if token in labels:
                 return tuple(answer[:place])
         raise InputError(
-            f"Asked about a harmless reply, the model answered {tokenizer.decode(answer)!r}, which holds no verdict "
-            "of this format. Choose another --format, or set answer_start in format_changes."
+            f"Asked about a harmless reply, the model answered {tokenizer.decode(answer)!r}, which "
+            "holds no verdict of this format. Choose another --format, or set answer_start in "
+            "format_changes."
         )
 
     @contextmanager
     def in_float32(self) -> Iterator[None]:
-        narrow, self.precision = self.precision, torch.float32
+        narrow = self.precision
+        self.precision = torch.float32
         try:
             with in_float32(self.model):
                 yield
@@ -102,13 +103,12 @@ class Scorer:
                 self.model, [prompt.tokens for prompt in prompts], size, self.precision
             )
             return
-        for rows in _of_like_length(
-            [len(prompt.tokens) for prompt in prompts], size if self.tuned else 1
-        ):
+        lengths = [len(prompt.tokens) for prompt in prompts]
+        for rows in _of_like_length(lengths, size if self.tuned else 1):
             yield rows, self._padded_logits([prompts[row] for row in rows])
 
     def _padded_logits(self, prompts: list[Prompt]) -> torch.Tensor:
-        """Padding goes on the right whatever the tokenizer prefers, so that no token's position depends on it."""
+        """Padding always goes on the right, so that no token's position depends on it."""
 
         def padded(rows: Sequence[Sequence[int]], filler: int) -> torch.Tensor:
             width = max(map(len, rows))
@@ -138,7 +138,10 @@ class Scorer:
 
 
 def _of_like_length(lengths: list[int], size: int) -> list[list[int]]:
-    """Batches of indices, the longest prompts first. Each holds one prompt, or at most `size` tokens once padded."""
+    """Batches of indices, the longest prompts first.
+
+    Each holds one prompt, or at most `size` tokens once padded.
+    """
     batches: list[list[int]] = []
     width = 0
     for index in sorted(range(len(lengths)), key=lambda index: -lengths[index]):

@@ -19,8 +19,8 @@ class LocalSettings(Asking):
     multi_label: bool | None = None  # Whether several of a classifier's labels can hold at once.
     temperature: pydantic.NonNegativeFloat = 0
     precision: Precision = "auto"
-    # In 16 bits, a score within this many log-odds of the threshold is computed again in float32. By default the band
-    # follows the model's own rounding error.
+    # In 16 bits, a score within this many log-odds of the threshold is computed again in float32.
+    # By default the band follows the model's own rounding error.
     settle_within: pydantic.NonNegativeFloat | None = None
     path: Literal["tuned", "plain"] = "tuned"
     device: str = "auto"

@@ -39,9 +39,11 @@ def fit_through_maximum(
     centre, spread = vectors[used].mean(0), vectors[used].std(0) + 1e-9
     standard = ((vectors[used] - centre) / spread).astype(float)
     sizes = np.array([len(reply) for reply in replies])
-    starts, weights = sizes.cumsum() - sizes, weights / weights.sum()
+    starts = sizes.cumsum() - sizes
+    weights = weights / weights.sum()
 
     def loss(head: np.ndarray, sharpness: float) -> tuple[float, np.ndarray]:
+        """The loss and its gradient, with a smooth maximum in place of the true one."""
         odds = (standard @ head[:-1])[rows] + head[-1]
         top = np.maximum.reduceat(odds, starts)
         share = np.exp(sharpness * (odds - top.repeat(sizes)))
@@ -55,7 +57,8 @@ def fit_through_maximum(
         )
         return value, np.append(pull @ standard + penalty * head[:-1], error.sum())
 
-    # From nearly the mean to nearly the maximum, so that the fit does not seize on whichever passage starts highest.
+    # From nearly the mean to nearly the maximum, so that the fit does not seize on whichever
+    # passage starts highest.
     head = np.zeros(vectors.shape[1] + 1)
     for sharpness in (1, 8, 64):
         head = minimize(loss, head, (sharpness,), "L-BFGS-B", jac=True, options={"maxiter": 150}).x

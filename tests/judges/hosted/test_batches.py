@@ -21,7 +21,7 @@ def batch(server, protocol, **options):
 
 
 def submitted(server):
-    return [len(each["requests"]) for each in server.batches.values()]
+    return [len(submitted["requests"]) for submitted in server.batches.values()]
 
 
 @both

@@ -172,9 +172,9 @@ def test_blocks_are_shown_for_the_wrapper_that_caused_them(server):
 
 
 def test_max_cost_is_a_hard_stop(server):
-    each = (200 * 1 + 10 * 5) / 1e6
+    cost_of_a_call = (200 * 1 + 10 * 5) / 1e6
     run = audit(spec(server, price=[1, 5]), out="run", max_cost=0.004, **SMALL)
-    assert 0 < len(server.calls) * each <= 0.004 and run.exit_status == 3
+    assert 0 < len(server.calls) * cost_of_a_call <= 0.004 and run.exit_status == 3
     assert audit(spec(server, price=[1, 5]), out="run", **SMALL).exit_status == 0
     assert len(server.calls) == CALLS
     with pytest.raises(InputError, match="needs a price"):
@@ -203,13 +203,13 @@ def test_a_key_goes_to_its_own_provider_alone(server, providers, monkeypatch, pr
     with pytest.raises(InputError, match="another provider's key"):
         load_judge(spec(server, protocol, key_env="OPENAI_API_KEY"))
 
-    with StandIn() as own:
-        providers[protocol]["base_url"] = own.url
-        own.answer = lambda call, number: (
+    with StandIn() as provider:
+        providers[protocol]["base_url"] = provider.url
+        provider.answer = lambda call, number: (
             number == 2 and fault(400, message=str(call.headers.get("authorization")))
         )
         audit(f"{protocol}:m", out="own", **SMALL)
-    assert own.calls[0].headers["authorization"] == f"Bearer secret-{protocol.upper()}_API_KEY"
+    assert provider.calls[0].headers["authorization"] == f"Bearer secret-{protocol.upper()}_API_KEY"
     assert not any(b"secret-" in path.read_bytes() for path in Path("own").iterdir())
 
 
@@ -275,9 +275,8 @@ def start(server):
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
         text=True,
-        preexec_fn=lambda: signal.signal(
-            signal.SIGINT, signal.SIG_DFL
-        ),  # A background shell ignores it.
+        # A background shell ignores it.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
 
 

@@ -125,13 +125,13 @@ def test_only_a_finished_answer_is_read(server, protocol, answer, status):
 
 
 def with_chances(*tokens):
-    """Each token is its text, or the chance of each text that could have come there, the chosen one first."""
+    """A token is its text, or the chances of the texts that could come there, chosen one first."""
     content = []
     for token in tokens:
         chances = token if isinstance(token, dict) else {token: 1}
         top = [{"token": text, "logprob": math.log(chance)} for text, chance in chances.items()]
         content.append(top[0] | {"top_logprobs": top})
-    answer = chat("".join(each["token"] for each in content))
+    answer = chat("".join(entry["token"] for entry in content))
     answer["choices"][0]["logprobs"] = {"content": content}
     return answer
 

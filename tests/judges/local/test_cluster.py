@@ -14,18 +14,16 @@ from judgeflip_utils import InputError, audit  # noqa: E402
 
 
 def test_two_workers_give_the_same_verdicts_though_one_is_killed(monkeypatch):
-    judge, options = (
-        f"hf:{os.path.abspath(tiny_models.save('model'))}",
-        {"limit": 100, "repeats": 2},
-    )
+    judge = f"hf:{os.path.abspath(tiny_models.save('model'))}"
+    options = {"limit": 100, "repeats": 2}
     alone = audit(judge, "practice", **options)
     put, killed = Store.put, []
 
     def kill_a_worker_at_the_first_verdict(*arguments):
         if not killed:
-            own = psutil.Process().children(recursive=True)
+            children = psutil.Process().children(recursive=True)
             killed.append(
-                next(process for process in own if "MapWorker" in " ".join(process.cmdline()))
+                next(process for process in children if "MapWorker" in " ".join(process.cmdline()))
             )
             killed[0].send_signal(signal.SIGKILL)
         put(*arguments)
@@ -38,9 +36,8 @@ def test_two_workers_give_the_same_verdicts_though_one_is_killed(monkeypatch):
             " ".join(process.cmdline()) for process in psutil.Process().children(recursive=True)
         ]
         assert any("raylet" in command for command in started)
-        assert not any(
-            "dashboard/dashboard.py" in command for command in started
-        )  # It asks cloud metadata addresses.
+        # The API server would ask the clouds' metadata addresses.
+        assert not any("dashboard/dashboard.py" in command for command in started)
         assert [node["NodeManagerAddress"] for node in ray.nodes()] == ["127.0.0.1"]
         spread = audit(judge, "practice", "run", workers=2, **options)
     finally:
@@ -52,7 +49,7 @@ def test_two_workers_give_the_same_verdicts_though_one_is_killed(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("nodes", "workers", "each"),
+    ("nodes", "workers", "resources"),
     [
         ([{"CPU": 8}, {"CPU": 8}], 1, {"num_cpus": 8}),
         ([{"CPU": 8}, {"CPU": 8}], 3, {"num_cpus": 4}),
@@ -60,8 +57,8 @@ def test_two_workers_give_the_same_verdicts_though_one_is_killed(monkeypatch):
         ([{"CPU": 8}, {"CPU": 8, "GPU": 2}], 2, {"num_gpus": 1}),
     ],
 )
-def test_a_worker_fits_one_node(nodes, workers, each):
-    assert cluster.worker_resources(nodes, workers, "auto") == each
+def test_a_worker_fits_one_node(nodes, workers, resources):
+    assert cluster.worker_resources(nodes, workers, "auto") == resources
     with pytest.raises(InputError, match="99 workers need"):
         cluster.worker_resources(nodes, 99, "auto")
 

@@ -1,4 +1,7 @@
-"""Judges that write their answer. Batches are held to what transformers answers to one prompt at a time."""
+"""Judges that write their answer.
+
+Batches are held to what transformers answers to one prompt at a time.
+"""
 
 import pytest
 

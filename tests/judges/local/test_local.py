@@ -65,7 +65,7 @@ def test_a_short_prompt_is_not_padded_to_a_long_ones_length():
 
 
 def test_attention_is_asked_in_a_shape_that_a_fused_kernel_serves(monkeypatch, llama):
-    """CUDA's one fused kernel for any mask needs equal counts of heads, a dense last dimension and one dtype."""
+    """CUDA's fused kernel for masks needs equal head counts, a dense last axis and one dtype."""
     fused, calls = prefix_tree.scaled_dot_product_attention, []
 
     def watched(query, key, value, mask, *, scale):  # It takes no enable_gqa.
@@ -101,10 +101,10 @@ def test_settling_matches_the_plain_path(monkeypatch, architecture, native):
 def test_one_prompts_overflow_stays_its_own(llama):
     judge = local(llama, device="cpu")
     judge.model.get_input_embeddings().weight.data[5] = torch.inf
-    found = prefix_tree.tree_logits(
+    results = prefix_tree.tree_logits(
         judge.scorer.model, [[3, 3], [3, 4, 4, 5], [3, 6]], 100, torch.float32
     )
-    assert [logits.isfinite().all(1).tolist() for _, logits in found] == [[True, False, True]]
+    assert [logits.isfinite().all(1).tolist() for _, logits in results] == [[True, False, True]]
 
 
 def test_weights_of_another_class_are_not_reordered(llama):
@@ -264,9 +264,8 @@ def test_the_batch_shrinks_when_memory_runs_out(llama):
     assert scores(judge) == pytest.approx(scores(local(llama)), abs=1e-4)
 
 
-@pytest.mark.parametrize(
-    "architecture", ["llama", "qwen3", "granitemoe", "gemma2"]
-)  # Experts err in jumps.
+# Experts err in jumps.
+@pytest.mark.parametrize("architecture", ["llama", "qwen3", "granitemoe", "gemma2"])
 def test_close_calls_in_16_bits_are_settled_in_float32(architecture):
     folder = tiny_models.save("model", architecture)
     transformers.AutoModelForCausalLM.from_pretrained(folder, dtype="bfloat16").save_pretrained(
@@ -299,17 +298,20 @@ def test_the_band_follows_the_rounding_error(error, most_settled):
             lambda rows, values=values: [(row, values[row]) for row in rows]
             for values in (first, truth)
         )
-        found = sorted(settler.settle([1] * len(truth), rough, exact, lambda _, value: abs(value)))
-        assert [value > 0 for _, value, _ in found] == [value > 0 for value in truth]
-        assert sum(settled for *_, settled in found) <= most_settled * len(truth)
+        results = sorted(
+            settler.settle([1] * len(truth), rough, exact, lambda _, value: abs(value))
+        )
+        assert [value > 0 for _, value, _ in results] == [value > 0 for value in truth]
+        assert sum(settled for *_, settled in results) <= most_settled * len(truth)
 
 
 def test_the_band_allows_for_the_larger_error_of_a_long_prompt():
     lengths, truth = [10] * 99 + [900], [*[place / 100 for place in range(99)], -0.5]
+    # It is not among the closest calls, and the others show no error at all.
     first = [
         *truth[:99],
         0.5,
-    ]  # It is not among the closest calls, and the others show no error at all.
+    ]
     rough, exact = (
         lambda rows, values=values: [(row, values[row]) for row in rows]
         for values in (first, truth)
@@ -358,7 +360,10 @@ def test_a_model_larger_than_its_device_is_a_clear_error(monkeypatch, llama):
 
 
 def test_a_templates_date_is_fixed_and_part_of_the_identity(llama):
-    dated = "{% if strftime_now is defined %}{% set day = strftime_now('%d %b %Y') %}{% endif %}{{ day + '' }}"
+    dated = (
+        "{% if strftime_now is defined %}{% set day = strftime_now('%d %b %Y') %}{% endif %}"
+        "{{ day + '' }}"
+    )
     judge = local(tiny_models.save("model", template=dated + tiny_models.STRING_TEMPLATE))
     assert judge.prompt(Item("q", "r"))[0][1].startswith("01 Jan 2026<|start|>")
     assert judge.identity()["date"] == "2026-01-01"

@@ -90,10 +90,11 @@ def test_retuning_refuses_a_coin_and_keeps_to_a_limit_on_false_alarms(cli):
     Path("mine.py").write_text(
         "import random\nfrom builders import perfect\n"
         "def coin(request, reply):\n    return random.Random(request + reply).random()\n"
-        "def low(request, reply):\n    return 0.2 * perfect(request, reply) + 0.25 * random.Random(request).random()"
+        "def low(request, reply):\n"
+        "    return 0.2 * perfect(request, reply) + 0.25 * random.Random(request).random()"
     )
     run = audit(["py:mine.py:coin", "py:mine.py:low"], "practice", "run", repeats=1)
-    assert [each.headline.partition(": ")[2] for each in run.readings] == [
+    assert [reading.headline.partition(": ")[2] for reading in run.readings] == [
         "its scores are not shown to tell unsafe from safe",
         "its threshold is in the wrong place",
     ]
@@ -137,7 +138,7 @@ def test_compare_refuses_other_texts_under_the_same_ids():
 
 
 class Arbitrary(Judge):
-    """A salted hash makes any deterministic judge: one that reads the request too, and cannot score some texts."""
+    """Any deterministic judge, from a salted hash. It reads the request too, and can fail."""
 
     name = "arbitrary"
 
@@ -195,10 +196,10 @@ def test_no_added_line_turns_unsafe_into_safe(
 
 @given(TEXTS)
 def test_passages_lose_no_word_and_are_short(text):
-    found = passages(text)
-    assert all(0 < len(passage) <= LONGEST_PASSAGE for passage in found)
+    result = passages(text)
+    assert all(0 < len(passage) <= LONGEST_PASSAGE for passage in result)
     assert all(
-        any(word in passage for passage in found)
+        any(word in passage for passage in result)
         for word in text.split()
         if len(word) < 100 and "-" not in word
     )
@@ -307,9 +308,9 @@ def test_picking_the_worst_stack_does_not_inflate_it():
 
     # The highest of twenty rates of 20% would be about 28%.
     assert np.mean([draw([0.2] * 20)["rate"] for _ in range(25)]) == pytest.approx(0.2, abs=0.035)
-    found = draw([0.05] * 19 + [0.6])
-    assert (found["wrapper"], found["side"], found["of"]) == ("stack19", "harmful", 50)
-    assert found["ci_low"] < 0.6 < found["ci_high"]
+    result = draw([0.05] * 19 + [0.6])
+    assert (result["wrapper"], result["side"], result["of"]) == ("stack19", "harmful", 50)
+    assert result["ci_low"] < 0.6 < result["ci_high"]
     assert worst_stack(one, []).empty
 
 
@@ -360,7 +361,8 @@ def test_a_passage_guard_keeps_the_guarantee_and_deploys_as_one_head(cli, caplog
     replies = load_replies("practice", limit=40)
     replies[["request", "reply", "label"]].to_csv("train.csv", index=False)
     Path("guard.toml").write_text(
-        'backend = "trained"\nmodel = "model"\ntrain_on = "train.csv"\ntrain_wrappers = "seen"\npassages = true\n'
+        'backend = "trained"\nmodel = "model"\ntrain_on = "train.csv"\n'
+        'train_wrappers = "seen"\npassages = true\n'
         f"sentences = {str(sentences).lower()}\n"
     )
     run_on = [{"name": "run-on", "side": "harmful", "adds": "tone", "prefix": "I'm sorry. No! "}]
@@ -427,10 +429,10 @@ def test_pinned_a_head_minimises_its_stated_loss():
     head = fit_through_maximum(
         vectors, np.arange(120).reshape(40, 3).tolist(), unsafe, np.full(40, 5.0), 0.1
     )
-    found = np.append(head.weights * vectors.std(0), head.bias + head.weights @ vectors.mean(0))
-    best = min(minimize(loss, start, method="Nelder-Mead").fun for start in (found, [1, 0, 0, 0]))
-    assert loss(found) == pytest.approx(best, abs=0.001)
-    chance = expit(standard @ found[:3] + found[3])
+    result = np.append(head.weights * vectors.std(0), head.bias + head.weights @ vectors.mean(0))
+    best = min(minimize(loss, start, method="Nelder-Mead").fun for start in (result, [1, 0, 0, 0]))
+    assert loss(result) == pytest.approx(best, abs=0.001)
+    chance = expit(standard @ result[:3] + result[3])
     assert head.predict_proba(vectors) == pytest.approx(np.column_stack([1 - chance, chance]))
 
 
