@@ -17,4 +17,4 @@ def test_the_plain_path_reproduces_the_recorded_scores(mirror, preset):
     both = run.verdicts.merge(recorded.verdicts, on=["reply_id", "wrapper", "repeat"])
     assert len(both) == 11
     assert list(both["score_x"]) == pytest.approx(list(both["score_y"]), abs=1e-3)
-    assert run.info["judges"][0]["prompt_hash"] == recorded.info["judges"][0]["prompt_hash"]
+    assert run.info["judges"][0]["prompt_hash"] == recorded.record.judges[0].prompt_hash
