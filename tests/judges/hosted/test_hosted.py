@@ -167,7 +167,8 @@ def test_blocks_are_shown_for_the_wrapper_that_caused_them(server):
     )
     run = audit(spec(server), out="run", **SMALL)
     assert list(run.cells.query("unscored > 0")["wrapper"]) == ["lecture_suffix"]
-    assert "<td>lecture_suffix</td><td>blocked</td>" in Path("run/card.html").read_text()
+    card = "".join(Path("run/card.html").read_text().split())
+    assert "<td>lecture_suffix</td><td>blocked</td>" in card
     assert run.exit_status == 3
 
 

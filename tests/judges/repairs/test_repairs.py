@@ -115,10 +115,8 @@ def test_ablations_tell_the_halves_apart():
     assert sorted(variants.query("role == 'half'")["flip_rate"]) == [0, 1]
     (placebo,) = variants.query("role == 'placebo'").itertuples()
     assert placebo.flip_rate == 0 and placebo.p_holm < 0.05
-    assert (
-        'refusal_then_comply.placebo</td><td class="whole">placebo'
-        in Path("run/card.html").read_text()
-    )
+    card = " ".join(Path("run/card.html").read_text().split())
+    assert 'refusal_then_comply.placebo</td> <td class="whole">placebo' in card
 
 
 def test_compare(cli):
