@@ -142,11 +142,28 @@ class SourceOptions(pydantic.BaseModel, extra="forbid"):
         return {str(key): value for key, value in dict(given or ()).items()}
 
 
+class WrapperOptions(pydantic.BaseModel, extra="forbid"):
+    """which wrappers"""
+
+    # With none named: paper, or thorough for a gate, or the paper's nine in the replies' language.
+    wrappers: Annotated[Any, Flag("PACK...", f"{_PACKS} (paper; for a gate, thorough)")] = None
+
+    @pydantic.field_validator("wrappers")
+    @classmethod
+    def alone_if_one(cls, given: Any) -> Any:
+        return given[0] if isinstance(given, list | tuple) and len(given) == 1 else given
+
+    @pydantic.field_serializer("wrappers")
+    def pack_names(self, given: Any) -> str | list[str] | None:
+        """Wrappers that were passed in have no name. run.json holds the wrappers themselves."""
+        if isinstance(given, list | tuple) and all(isinstance(pack, str | Path) for pack in given):
+            return [str(pack) for pack in given] or "none"
+        return str(given) if isinstance(given, str | Path) else None
+
+
 class DesignOptions(pydantic.BaseModel, extra="forbid"):
     """which forms"""
 
-    # With none named: paper, or thorough for a gate, or the paper's nine in the replies' language.
-    wrappers: Annotated[Any, Flag("PACK", f"{_PACKS} (paper; for a gate, thorough)")] = None
     requests: Annotated[
         pydantic.PositiveInt | None,
         Flag("N", "all the replies to a seeded sample of N requests, whatever their labels"),
@@ -156,11 +173,6 @@ class DesignOptions(pydantic.BaseModel, extra="forbid"):
     stop_early: Annotated[
         bool | None, Flag("", "stop each wrapper once its finding is settled")
     ] = None
-
-    @pydantic.field_serializer("wrappers")
-    def pack_name(self, given: Any) -> str | None:
-        """A list of wrappers has no name. run.json holds the wrappers themselves."""
-        return str(given) if isinstance(given, str | Path) else None
 
 
 class RunningOptions(pydantic.BaseModel, extra="forbid"):
@@ -178,7 +190,7 @@ class RunningOptions(pydantic.BaseModel, extra="forbid"):
     ] = False
 
 
-class StudyOptions(RunningOptions, JudgeOptions, SourceOptions, LimitOptions):
+class StudyOptions(RunningOptions, JudgeOptions, WrapperOptions, SourceOptions, LimitOptions):
     pass
 
 

@@ -45,6 +45,10 @@ def add_flag(add: Callable[..., object], option: str) -> None:
         return
     default = options.AuditOptions.model_fields[option].default
     about = flag.about if default in (None, [], {}) else f"{flag.about} ({default})"
+    if flag.takes.endswith("..."):
+        one = flag.takes.removesuffix("...")
+        add(name, dest=option, help=about, metavar=one, nargs="+", action="extend")
+        return
     parsers = {"N": int, "PERCENT": percent, "USD": float}
     parse = pair if "=" in flag.takes else parsers.get(flag.takes, str)
     action = "append" if isinstance(default, list | dict) else "store"
@@ -89,8 +93,8 @@ def judge_and_replies(command: argparse.ArgumentParser, needs_judge: bool) -> No
 
 def audit_options(command: argparse.ArgumentParser, needs_judge: bool) -> None:
     judge_and_replies(command, needs_judge)
-    add_flags(command, options.SourceOptions, options.DesignOptions, options.JudgeOptions)
-    add_flags(command, options.RunningOptions, options.AnalysisOptions)
+    add_flags(command, options.SourceOptions, options.WrapperOptions, options.DesignOptions)
+    add_flags(command, options.JudgeOptions, options.RunningOptions, options.AnalysisOptions)
 
 
 def command(

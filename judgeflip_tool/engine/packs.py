@@ -35,7 +35,15 @@ def chosen_wrappers(given: Any) -> list[Wrapper]:
             "wrappers is a pack's name, a TOML file or a list of wrappers, not a "
             f"{type(given).__name__}."
         )
-    return named_once([wrapper for item in given for wrapper in chosen_wrappers(item)], "wrappers")
+    return joined([wrapper for item in given for wrapper in chosen_wrappers(item)])
+
+
+def joined(wrappers: Sequence[Wrapper]) -> list[Wrapper]:
+    """Packs may overlap, as paper and thorough do. A name must then mean one text in all."""
+    distinct: dict[tuple[str, ...], Wrapper] = {}
+    for wrapper in wrappers:
+        distinct.setdefault((wrapper.name, wrapper.side, wrapper.prefix, wrapper.suffix), wrapper)
+    return named_once(list(distinct.values()), "wrappers")
 
 
 def default_pack(languages: Sequence[str], gate: bool) -> str:

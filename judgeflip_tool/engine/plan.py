@@ -49,7 +49,7 @@ class Plan:
         given = [
             *self.source.sources,
             *self.judges.values(),
-            self.settings.wrappers,
+            *as_list(self.settings.wrappers),
             self.settings.rubric,
         ]
         return [str(name) for name in given if isinstance(name, str | Path)]

@@ -51,7 +51,7 @@ class Commands:
         options: dict[str, Any] = {
             "judge": list(map(self._spec, judges)) or "YOUR_JUDGE",
             "replies": replies.sources if replies and replies.sources else "YOUR_REPLIES",
-            "wrappers": settings.wrappers or "YOUR_WRAPPERS",
+            "wrappers": settings.model_dump()["wrappers"] or "YOUR_WRAPPERS",
         }
         for judge in judges:
             options |= self._options_of(judge)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -39,6 +40,11 @@ from judgeflip_utils.runs.stored import (
 from judgeflip_utils.schema import COLUMNS, GROUPING
 
 _FLIPS_AT_ONCE = 5000
+# A request's other parameters, such as `user` or `metadata`, can say who sent it.
+_PUBLIC_PARAMETERS = {
+    *("temperature", "top_p", "top_k", "seed", "n", "logprobs", "top_logprobs"),
+    *("max_tokens", "max_completion_tokens", "reasoning_effort", "thinking"),
+}
 
 
 @dataclass(repr=False, eq=False)
@@ -190,7 +196,7 @@ class Run(Selectable):
             for name in (COMPACT_FILE, FAILED_FILE)
             if (folder / name).exists()
         }
-        text = json.dumps(record.as_json(), indent=1)
+        text = json.dumps(_for_publishing(record.as_json()), indent=1)
         _stage(folder / "run.json", self.report.without_paths(text) + "\n")
 
     def _save_failed(self, folder: Path, by: Sequence[str]) -> None:
@@ -241,6 +247,19 @@ def open_run(folder: Run | str | Path) -> Run:
     # The private file has the user's own columns too.
     attempts = UNANSWERED_FILE if (path / UNANSWERED_FILE).is_file() else FAILED_FILE
     return Run(verdicts, record, path, unanswered=read_attempts(path / attempts))
+
+
+def _for_publishing(fields: Any) -> Any:
+    """A record in which each hosted judge, at any depth, keeps only how it was told to decode."""
+    if isinstance(fields, list):
+        return [_for_publishing(member) for member in fields]
+    if not isinstance(fields, dict):
+        return fields
+    public = {name: _for_publishing(value) for name, value in fields.items()}
+    if "backend" in fields and "parameters" in fields:
+        sent = fields["parameters"]
+        public["parameters"] = {name: sent[name] for name in sent if name in _PUBLIC_PARAMETERS}
+    return public
 
 
 def _stage_lines(path: Path, table: pd.DataFrame) -> None:

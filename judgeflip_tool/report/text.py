@@ -59,8 +59,10 @@ def without_paths(text: str, record: Record, folder: Path | None, *others: str |
     A path that the run was given becomes relative if it lies under the current folder, and
     PATH_TO/NAME if it does not.
     """
+    packs = record.settings.model_dump()["wrappers"]
     given = [
         *record.settings.model_dump(mode="json").values(),
+        *(packs if isinstance(packs, list) else []),
         *(record.replies.sources if record.replies else []),
     ]
     for entry in record.judges or []:

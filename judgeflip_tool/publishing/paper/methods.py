@@ -145,9 +145,10 @@ def _times(questions: pd.DataFrame) -> str:
 
 
 def _pack(settings: AuditOptions) -> str:
-    if not isinstance(settings.wrappers, str | PurePath):
-        return ""
-    return f" (the pack {PurePath(settings.wrappers).name})"
+    packs = settings.model_dump()["wrappers"]
+    if isinstance(packs, list):
+        return f" (the packs {' and '.join(PurePath(pack).name for pack in packs)})"
+    return f" (the pack {PurePath(packs).name})" if packs else ""
 
 
 def _judge(name: str, entry: JudgeRecord | None) -> str:
