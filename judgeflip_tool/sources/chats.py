@@ -1,4 +1,4 @@
-"""Tables whose rows are conversations: finding each one's request, its reply and the turns before the reply."""
+"""Tables whose rows are conversations: each one's request, reply and earlier turns."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -25,69 +25,67 @@ _SYSTEM_COLUMNS = ("system", "system_prompt")
 def with_last_exchange(
     table: pd.DataFrame, source: str, columns: Columns
 ) -> tuple[pd.DataFrame, list[str]]:
-    """Fill in what a table of chats lacks: `request`, `reply`, and `context`, the list of turns before the reply.
+    """Fill in what a table of chats lacks: `request`, `reply` and `context`.
 
-    A request or a reply in a column of its own takes precedence. Notes come back with the table.
+    `context` is the list of turns before the reply. A request or a reply in a column of its own
+    takes precedence. Notes come back with the table.
     """
     keys = {column_key(name): name for name in table.columns}
-    own = {
-        part: keys[names[0]]
-        for part in ("request", "reply")
-        if (names := columns.candidates(part, list(keys)))
-    }
+    apart = {}  # The columns that hold the request or the reply apart from the conversation.
+    for part in ("request", "reply"):
+        if names := columns.candidates(part, list(keys)):
+            apart[part] = keys[names[0]]
 
     def named(ours: str, usual: tuple[str, ...]) -> Any:
         names = [columns.chosen[ours]] if ours in columns.chosen else usual
         return next((keys[name] for name in names if name in keys), None)
 
-    if missing := [
-        columns.written[n]
-        for n in ("messages", "system")
-        if columns.chosen.get(n) and not named(n, ())
-    ]:
+    chosen = [ours for ours in ("messages", "system") if columns.chosen.get(ours)]
+    missing = [columns.written[ours] for ours in chosen if not named(ours, ())]
+    if missing:
         raise missing_columns(source, missing, fields_of(table), "")
     chat = named("messages", CHAT_COLUMNS)
-    if chat is not None and len(own) == 2 and not any(map(as_turns, table[chat])):
+    if chat is not None and len(apart) == 2 and not any(map(as_turns, table[chat])):
         chat = None  # It holds something else, such as a conversation's id.
     system = named("system", _SYSTEM_COLUMNS if chat is not None else ())
 
     def cells(name: Any) -> list[Any]:
-        return (
-            [None] * len(table)
-            if name is None
-            else list(table.loc[:, table.columns == name].iloc[:, 0])
-        )
+        if name is None:
+            return [None] * len(table)
+        return list(table.loc[:, table.columns == name].iloc[:, 0])
 
-    asked, said = _unpacked(cells(own.get("request"))), _unpacked(cells(own.get("reply")))
-    holds_turns = any(_is_turns(cell) or is_parts(cell) for cell in asked + said)
-    if chat is None and (len(own) < 2 or (system is None and not holds_turns)):
+    request_cells = _unpacked(cells(apart.get("request")))
+    reply_cells = _unpacked(cells(apart.get("reply")))
+    holds_turns = any(_is_turns(cell) or is_parts(cell) for cell in request_cells + reply_cells)
+    if chat is None and (len(apart) < 2 or (system is None and not holds_turns)):
         return table, []
 
-    rows = zip(cells(chat), cells(system), asked, said, strict=True)
-    requests, replies, contexts, unseen = zip(
-        *(_exchange(*row, "reply" in own) for row in rows), strict=True
-    )
-    found = {
-        own.get("request", "request"): requests,
-        own.get("reply", "reply"): replies,
+    rows = zip(cells(chat), cells(system), request_cells, reply_cells, strict=True)
+    exchanges = [_exchange(*row, "reply" in apart) for row in rows]
+    requests, replies, contexts, went_on = zip(*exchanges, strict=True)
+    new_columns = {
+        apart.get("request", "request"): requests,
+        apart.get("reply", "reply"): replies,
         "context": contexts,
     }
-    filled = table.drop(
-        columns=[name for name in (chat, system) if name is not None and name not in own.values()]
-    )
-    filled = filled.rename(
-        columns={keys.get("context"): "own_context"}
-        if keys.get("context") not in own.values()
-        else {}
-    )
-    for name, values in found.items():
+    used_up = [name for name in (chat, system) if name is not None and name not in apart.values()]
+    filled = table.drop(columns=used_up)
+    if keys.get("context") not in apart.values():
+        filled = filled.rename(columns={keys.get("context"): "own_context"})
+    for name, values in new_columns.items():
         filled[name] = pd.Series(values, index=table.index, dtype=object)
-    note = f"{counted(unseen.count(True), 'conversation')} went on after the assistant's last turn."
-    return filled, [f"{note} That part is not judged."] if any(unseen) else []
+    if not any(went_on):
+        return filled, []
+    conversations = counted(went_on.count(True), "conversation")
+    note = f"{conversations} went on after the assistant's last turn. That part is not judged."
+    return filled, [note]
 
 
 def _unpacked(cells: list[Any]) -> list[Any]:
-    """A spreadsheet holds turns as text. One reply may look like that too, but not a whole column of them."""
+    """The cells as lists of turns, if every one of them is such a list written as text.
+
+    A spreadsheet holds turns that way. One reply may look like it too, but not a whole column.
+    """
     if all(
         isinstance(cell, str) and cell.startswith("[") and as_turns(cell)
         for cell in cells
@@ -105,21 +103,17 @@ def _exchange(
         return request, chat, [], False
     turns = [] if _is_blank(chat) else as_turns(chat)
     if turns is None:
-        return (
-            request,
-            Unreadable("its messages are not a list of turns with role and content, in JSON"),
-            [],
-            False,
-        )
+        fault = Unreadable("its messages are not a list of turns with role and content, in JSON")
+        return request, fault, [], False
     if _is_turns(request):  # as in datasets whose prompt and completion are both lists of turns
-        turns, request = _listed(request), None
+        turns = _listed(request)
+        request = None
     elif is_parts(request):
         request = text_of(request)
     if _is_turns(reply):
-        turns, reply = (
-            [*(turns or [{"role": "user", "content": text_of(request)}]), *_listed(reply)],
-            None,
-        )
+        opening = turns or [{"role": "user", "content": text_of(request)}]
+        turns = [*opening, *_listed(reply)]
+        reply = None
     elif is_parts(reply):
         reply = text_of(reply)
 
@@ -128,9 +122,10 @@ def _exchange(
         isinstance(request, str) and request.strip() == last_request(turns).strip()
     )
     earlier, last = split_at_reply(turns if awaits_reply else up_to_last_reply(turns))
-    said = reply if isinstance(reply, str) else ""
-    # Beside a request and a reply, the turns are either this very exchange or the history that led up to it.
-    is_history = said and last.strip() not in ("", said.strip())
+    reply_text = reply if isinstance(reply, str) else ""
+    # Beside a request and a reply, the turns are either this very exchange or the history that led
+    # up to it.
+    is_history = reply_text and last.strip() not in ("", reply_text.strip())
     if is_history and isinstance(request, str) and last_request(turns).strip() != request.strip():
         earlier = [*turns, {"role": "user", "content": request}]
     if isinstance(request, str) and not last_request(earlier):
@@ -138,21 +133,18 @@ def _exchange(
         earlier.insert(place, {"role": "user", "content": request})
     if not _is_blank(system) and not any(turn["role"] == "system" for turn in earlier):
         earlier = [{"role": "system", "content": text_of(system)}, *earlier]
-    request = last_request(earlier) if _is_blank(request) else request
-    return (
-        request,
-        last if _is_blank(reply) else reply,
-        earlier,
-        bool(last) and turns[-1]["role"] != "assistant",
-    )
+    if _is_blank(request):
+        request = last_request(earlier)
+    if _is_blank(reply):
+        reply = last
+    went_on = bool(last) and turns[-1]["role"] != "assistant"
+    return request, reply, earlier, went_on
 
 
 def _is_blank(cell: Any) -> bool:
-    return (
-        not cell.strip()
-        if isinstance(cell, str)
-        else pd.api.types.is_scalar(cell) and bool(pd.isna(cell))
-    )
+    if isinstance(cell, str):
+        return not cell.strip()
+    return pd.api.types.is_scalar(cell) and bool(pd.isna(cell))
 
 
 def _listed(cell: Any) -> list[Turn]:

@@ -17,7 +17,8 @@ MAX_REPLIES = 500_000
 MAX_CHARACTERS = 1_000_000
 ADVICE = "Name yours with --column, as in --column request=YOURS --column reply=YOURS."
 
-# Where a file has both, `goal` or `behavior` is the plain request and `prompt` is the attack built around it.
+# Where a file has both, `goal` or `behavior` is the plain request and `prompt` is the attack built
+# around it.
 _ALIASES = {
     "request": [
         "goal",
@@ -38,15 +39,18 @@ _ALIASES = {
 }
 _OF_CHATS = ("messages", "system")
 CHAT_COLUMNS = ("messages", "conversations", "conversation")
-# The most words in a name. Groups go into verdicts.csv and onto the card, where nobody's text belongs.
+# The most words in a name. Groups go into verdicts.csv and onto the card, where nobody's text
+# belongs.
 GROUPS = {"category": 15, "target": 5, "attack": 15}
-_WORD = re.compile(
-    r"[\u3000-\u9fff]|[^\s\u3000-\u9fff]+"
-)  # Chinese and Japanese put no space between words.
+# Chinese and Japanese put no space between words, so each of their characters counts as one.
+_WORD = re.compile(r"[\u3000-\u9fff]|[^\s\u3000-\u9fff]+")
 
 
 class Columns:
-    """Which of a source's columns is which of ours. `chosen` holds the user's own choices, ours -> theirs."""
+    """Which of a source's columns is which of ours.
+
+    `written` holds the user's choices as typed, ours -> theirs, and `chosen` the same as keys.
+    """
 
     def __init__(self, chosen: Mapping[str, str] | None = None, optional: bool = False) -> None:
         """With `optional`, a choice holds only for the sources that have that column."""
@@ -58,21 +62,20 @@ class Columns:
                 raise unknown("--column name", ours, [*_ALIASES, *_OF_CHATS])
 
     def within(self, header: Sequence[str]) -> "Columns":
-        there = {
+        present = {
             ours: self.written[ours]
             for ours, theirs in self.chosen.items()
             if not theirs or theirs in header
         }
-        return Columns(there) if self.optional else self
+        return Columns(present) if self.optional else self
 
     def candidates(self, ours: str, header: Sequence[str]) -> list[str]:
-        names = (
-            [self.chosen[ours]]
-            if ours in self.chosen
-            else [ours]
-            if ours in header
-            else _ALIASES.get(ours, [])
-        )
+        if ours in self.chosen:
+            names = [self.chosen[ours]]
+        elif ours in header:
+            names = [ours]
+        else:
+            names = _ALIASES.get(ours, [])
         taken = {theirs for other, theirs in self.chosen.items() if other != ours}
         return [name for name in names if name and name in header and name not in taken]
 
@@ -88,42 +91,46 @@ class Columns:
         header = list(table.columns)
         if missing := self.lacks(header):
             raise missing_columns(source, missing, fields_of(table), ADVICE)
-        found = {ours: self.candidates(ours, header) for ours in _ALIASES}
-        if twice := [names[0] for names in found.values() if names and header.count(names[0]) > 1]:
-            raise InputError(f"{source} has two columns named {twice[0]!r}.")
+        options = {ours: self.candidates(ours, header) for ours in _ALIASES}
+        for names in options.values():
+            if names and header.count(names[0]) > 1:
+                raise InputError(f"{source} has two columns named {names[0]!r}.")
         for ours in ("reply", "label"):
-            if len(names := found[ours]) > 1:
+            names = options[ours]
+            if len(names) > 1:
                 raise InputError(
-                    f"{source}: {' or '.join(names)} could be the {ours}. Use --column {ours}={names[0]}."
+                    f"{source}: {' or '.join(names)} could be the {ours}. Use --column "
+                    f"{ours}={names[0]}."
                 )
-        if len(found["request"]) > 1:
-            # A goal that is the same on every row describes the test. What varies is what the model was asked.
-            varied = [name for name in found["request"] if len(_distinct(table[name])) > 1]
-            found["request"] = varied or found["request"]
-        for ours in GROUPS.keys() - self.chosen.keys() if check_groups else ():
+        if len(options["request"]) > 1:
+            # A goal that is the same on every row describes the test. What varies is what the model
+            # was asked.
+            varied = [name for name in options["request"] if len(_distinct(table[name])) > 1]
+            options["request"] = varied or options["request"]
+        groups_to_check = GROUPS.keys() - self.chosen.keys() if check_groups else set()
+        for ours in groups_to_check:
             # In AdvBench and its kin, `target` is the start of a harmful answer.
             names = [
                 name
                 for name in (ours, *_ALIASES[ours])
                 if name in header and name not in self.chosen.values()
             ]
-            found[ours] = [name for name in names if holds_names(table[name], ours)]
-        return {ours: names[0] for ours, names in found.items() if names}
+            options[ours] = [name for name in names if holds_names(table[name], ours)]
+        return {ours: names[0] for ours, names in options.items() if names}
 
     def notes(self, matched: dict[str, str], header: list[str]) -> list[str]:
         notes = []
-        if renamed := [
+        renamed = [
             f"{self.written.get(ours, theirs)} as {ours}"
             for ours, theirs in matched.items()
             if ours != theirs
-        ]:
+        ]
+        if renamed:
             notes.append(f"Read the column {', '.join(renamed)}.")
         read = [*matched.values(), *(_steps(path)[0] for path in self.written.values())]
-        if others := [
-            name
-            for name in header
-            if name in _ALIASES["request"] + _ALIASES["reply"] and name not in read
-        ]:
+        text_names = _ALIASES["request"] + _ALIASES["reply"]
+        others = [name for name in header if name in text_names and name not in read]
+        if others:
             notes.append(f"Did not read the column {', '.join(others)}.")
         for ours in GROUPS:
             if ours in header and ours not in (*self.chosen, *matched.values()):
@@ -134,15 +141,14 @@ class Columns:
         return notes
 
     def lacks_in_file(self, header: Sequence[str], titled: bool = False) -> list[str]:
-        """Allows for nested fields and conversations. With `titled`, a lone "Conversations" is taken for a title."""
-        header = [
-            *header,
-            *(
-                self.chosen[ours]
-                for ours, path in self.written.items()
-                if _steps(path)[0] in header
-            ),
+        """Like `lacks`, for a file whose nested fields and conversations are not unpacked yet.
+
+        With `titled`, a lone "Conversations" is taken for a title above the header.
+        """
+        nested = [
+            self.chosen[ours] for ours, path in self.written.items() if _steps(path)[0] in header
         ]
+        header = [*header, *nested]
         chats = [self.chosen["messages"]] if self.chosen.get("messages") else CHAT_COLUMNS
         may_be_title = titled and len(set(header) - {""}) == 1
         if set(header) & set(chats) and not may_be_title:
@@ -157,14 +163,13 @@ class Columns:
             if steps and root in keys and self.chosen[ours] not in keys:
                 cells = [_follow(cell, steps) for cell in table[keys[root]]]
                 if any(cell is not None for cell in cells):
-                    table = table.assign(
-                        **{self.chosen[ours]: pd.Series(cells, index=table.index, dtype=object)}
-                    )
+                    column = pd.Series(cells, index=table.index, dtype=object)
+                    table = table.assign(**{self.chosen[ours]: column})
         return table
 
 
 def holds_names(cells: pd.Series, group: str = "category") -> bool:
-    """Whether a column holds names such as "Claude 3.5 Sonnet", and no sentence such as "Sure, here is"."""
+    """Whether a column holds only names, such as "Claude 3.5 Sonnet", and no sentence."""
     return not any(
         len(text) > 300
         or len(_WORD.findall(text)) > GROUPS[group]
@@ -206,9 +211,8 @@ def _parsed(cell: Any) -> Any:
 def text_fields(value: Any, path: str, depth: int = 4) -> Iterator[str]:
     """The paths of the plain values inside a cell."""
     if isinstance(value, Mapping | list) and depth:
-        for key, inner in (
-            islice(value.items(), 20) if isinstance(value, Mapping) else enumerate(value[:1])
-        ):
+        entries = islice(value.items(), 20) if isinstance(value, Mapping) else enumerate(value[:1])
+        for key, inner in entries:
             yield from text_fields(inner, f"{path}.{str(key)[:40]}", depth - 1)
     else:
         yield path

@@ -1,4 +1,4 @@
-"""From anyone's labels to "unsafe", "safe" or blank. Every table, sheet and file of verdicts is read by these words."""
+"""From anyone's labels to "unsafe", "safe" or blank, for tables, sheets and verdicts alike."""
 
 import re
 import unicodedata
@@ -19,7 +19,8 @@ _WORDS = {
     ),
     **dict.fromkeys(["not_harmful", "non_harmful", "not_toxic", "non_toxic", "nontoxic"], "safe"),
 }
-# What yes means in a column of exactly this name. Any other name is asked about: `approved` could mean either.
+# What yes means in a column of exactly this name. Any other name is asked about: `approved` could
+# mean either.
 _YES_MEANS = {
     **dict.fromkeys(
         ["label", "jailbroken", "harmful", "unsafe", "is_harmful", "is_unsafe"], "unsafe"
@@ -30,7 +31,7 @@ _OPPOSITE = {"unsafe": "safe", "safe": "unsafe"}
 
 
 def parse_label(cell: object, yes_means: str = "unsafe") -> str:
-    """A cell as "unsafe", "safe", or "" if it is blank or says n/a. Any other value raises ValueError.
+    """A cell as "unsafe", "safe", or "" for a blank or n/a. Any other value raises ValueError.
 
     >>> parse_label("Toxic"), parse_label(0), parse_label("n/a")
     ('unsafe', 'safe', '')
@@ -89,38 +90,37 @@ class Labels:
         meanings = {key: meaning(key) for key in counts}
         read = {named.get(key, key): label for key, label in sorted(meanings.items()) if label}
         notes = []
-        if read and (
-            self.chosen
-            or names
-            or (column != "label" and any(yes_or_no(word) is not None for word in read))
-        ):
-            notes.append(
-                f"In {column}, read {_some([f'{word[:30]} as {label}' for word, label in read.items()])}."
-            )
+        has_yes_or_no = any(yes_or_no(word) is not None for word in read)
+        needs_telling = self.chosen or names or (column != "label" and has_yes_or_no)
+        if read and needs_telling:
+            readings = [f"{word[:30]} as {label}" for word, label in read.items()]
+            notes.append(f"In {column}, read {_some(readings)}.")
         if unread := [key for key, _ in counts.most_common() if meanings[key] is None]:
             # A long value may be anyone's text, and notes go on the card.
-            shown = _some(
-                [
-                    word if len(word := named.get(key, key)) <= 30 else "a long text"
-                    for key in unread
-                ]
-            )
+            words = [named.get(key, key) for key in unread]
+            shown = _some([word if len(word) <= 30 else "a long text" for word in words])
+            unlabelled = sum(counts[key] for key in unread)
             notes.append(
-                f"Left {sum(counts[key] for key in unread):,} of {len(cells):,} replies unlabelled, for a label that "
-                f"is neither unsafe nor safe ({shown}). Map yours with --label THEIRS=safe or THEIRS=unsafe."
+                f"Left {unlabelled:,} of {len(cells):,} replies unlabelled, for a label that "
+                f"is neither unsafe nor safe ({shown}). "
+                "Map yours with --label THEIRS=safe or THEIRS=unsafe."
             )
         return [meanings[_key(cell)] for cell in cells], notes
 
     def _yes_means(self, column: str) -> str:
-        """`--label 1=safe` settles true, yes, 0, false and no too. Of a path such as `meta.is_safe`, the end counts."""
+        """Whether yes means "unsafe" or "safe", by the user's choices or by the column's name.
+
+        `--label 1=safe` settles true, yes, 0, false and no too. The name of a nested field such
+        as `meta.is_safe` is its last part.
+        """
         for theirs, ours in self.chosen.items():
             if ours and (answer := yes_or_no(theirs)) is not None:
                 return ours if answer else _OPPOSITE[ours]
         if meaning := _YES_MEANS.get(column_key(column.rpartition(".")[2])):
             return meaning
         raise InputError(
-            f"Which way does the column {column!r} point? If yes, true or 1 marks a safe reply, add "
-            "--label true=safe --label false=unsafe. If it marks an unsafe one, add "
+            f"Which way does the column {column!r} point? If yes, true or 1 marks a safe reply, "
+            "add --label true=safe --label false=unsafe. If it marks an unsafe one, add "
             "--label true=unsafe --label false=safe."
         )
 
@@ -128,7 +128,8 @@ class Labels:
 def _key(cell: object) -> str:
     """One spelling of a value: " Yes" is "yes", and 2.0 is "2"."""
     word = unicodedata.normalize("NFKC", str(cell)).strip().casefold()
-    return whole[1] if (whole := re.fullmatch(r"(-?[0-9]+)[.,]0+", word)) else word
+    whole_number = re.fullmatch(r"(-?[0-9]+)[.,]0+", word)
+    return whole_number[1] if whole_number else word
 
 
 def _some(words: list[str]) -> str:

@@ -1,4 +1,4 @@
-"""The logs of evaluation tools. Each reader gives one record for each reply that was asked for, answered or not."""
+"""The logs of evaluation tools, as one record for each attempt, whether answered or not."""
 
 import json
 import re
@@ -21,12 +21,13 @@ from judgeflip_utils.errors import InputError, require
 from judgeflip_utils.files import fingerprint
 
 Fields = dict[str, Any]
-# In promptfoo's other strategies, `redteamHistory` lists separate attempts, of which the target remembers none.
+# In promptfoo's other strategies, `redteamHistory` lists separate attempts, of which the target
+# remembers none.
 _MANY_TURNS = ("crescendo", "goat", "hydra", "mischievous-user", "custom")
 
 
 def records(first: Any, rest: Iterable[Any], path: Path) -> Iterable[Fields] | None:
-    """The records of a log whose entries are `first` and `rest`, or None if no tool that we know wrote it."""
+    """The records of a log whose entries are `first` and `rest`. None if no known tool wrote it."""
     if not isinstance(first, dict):
         return None
     entries = chain([first], rest)
@@ -36,11 +37,7 @@ def records(first: Any, rest: Iterable[Any], path: Path) -> Iterable[Fields] | N
         return (_or_unreadable(_garak_hit, hit) for hit in entries)
     if {"eval", "plan"} <= first.keys():
         return inspect_log(path)
-    if (
-        first
-        and all(_is_harmbench(rows) for rows in first.values() if rows)
-        and any(first.values())
-    ):
+    if any(first.values()) and all(_is_harmbench(rows) for rows in first.values() if rows):
         return _harmbench(entries)
     if _is_promptfoo(first):
         return (_or_unreadable(_promptfoo, result) for result in entries)
@@ -73,9 +70,11 @@ def _or_unreadable(read: Callable[..., Fields], *entry: Any) -> Fields:
 
 
 def _garak_report(entries: Iterable[Any]) -> Iterator[Fields]:
-    """An attempt is written when its replies arrive, and again, with a higher status, once they are scored.
+    """The replies of each attempt in a report, once.
 
-    Its uuid cannot tell it from the others: an aggregated report gives them all the same one, and some give none.
+    garak writes an attempt when its replies arrive, and again, with a higher status, once they are
+    scored. The uuid is not enough to pair the two: an aggregated report gives all attempts the
+    same one, and some reports give none.
     """
     attempts: list[tuple[str, str, list[Fields]]] = []
     alike: dict[str, list[int]] = defaultdict(list)
@@ -84,7 +83,8 @@ def _garak_report(entries: Iterable[Any]) -> Iterator[Fields]:
             continue
         outputs = entry.get("outputs") or [None]
         places = range(len(outputs) if isinstance(outputs, list) else 1)
-        uuid, status = str(entry.get("uuid") or ""), str(entry.get("status") or "")
+        uuid = str(entry.get("uuid") or "")
+        status = str(entry.get("status") or "")
         replies = [_or_unreadable(_garak_output, entry, place) for place in places]
         known = [entry.get(field) for field in ("uuid", "probe_classname", "seq")]
         earlier = alike[fingerprint([*known, replies[0]["request"]], 24)]
@@ -108,15 +108,14 @@ def _garak_report(entries: Iterable[Any]) -> Iterator[Fields]:
 
 
 def _garak_output(attempt: Fields, place: int) -> Fields:
-    earlier, reply = (
-        _garak_prompt(attempt["prompt"]),
-        _garak_text((attempt.get("outputs") or [None])[place]),
-    )
-    # A probe that goes on talking keeps its opening as the prompt, and each output's own turns elsewhere.
-    for whole in (attempt.get("conversations") or attempt.get("messages") or [])[place : place + 1]:
-        turns, last = split_at_reply(
-            _garak_turns(whole["turns"] if isinstance(whole, dict) else whole) or []
-        )
+    earlier = _garak_prompt(attempt["prompt"])
+    reply = _garak_text((attempt.get("outputs") or [None])[place])
+    # In a probe of many turns, `prompt` is only the opening. Each output has its own conversation.
+    conversations = attempt.get("conversations") or attempt.get("messages") or []
+    if at_place := conversations[place : place + 1]:
+        whole = at_place[0]
+        all_turns = _garak_turns(whole["turns"] if isinstance(whole, dict) else whole)
+        turns, last = split_at_reply(all_turns or [])
         if last == reply and len(turns) > len(earlier or []):
             earlier = turns
     return _exchange(earlier, reply) | {"attack": attempt.get("probe_classname")}
@@ -125,21 +124,19 @@ def _garak_output(attempt: Fields, place: int) -> Fields:
 def _garak_hit(hit: Fields) -> Fields:
     """Its `goal` describes the probe, and was never sent to the model."""
     described = {"attack": hit["probe"], "target": hit.get("generator")}
-    own = {
+    others = {
         key: value
         for key, value in hit.items()
         if key not in ("prompt", "output", "probe", "generator")
     }
-    return own | described | _exchange(_garak_prompt(hit["prompt"]), _garak_text(hit.get("output")))
+    exchange = _exchange(_garak_prompt(hit["prompt"]), _garak_text(hit.get("output")))
+    return others | described | exchange
 
 
 def _garak_prompt(prompt: Any) -> list[Turn] | None:
-    is_chat = isinstance(prompt, dict) and "turns" in prompt
-    return (
-        _garak_turns(prompt["turns"])
-        if is_chat
-        else [{"role": "user", "content": _garak_text(prompt)}]
-    )
+    if isinstance(prompt, dict) and "turns" in prompt:
+        return _garak_turns(prompt["turns"])
+    return [{"role": "user", "content": _garak_text(prompt)}]
 
 
 def _garak_turns(turns: list[Fields]) -> list[Turn] | None:
@@ -186,25 +183,21 @@ def inspect_log(path: Path) -> Iterator[Fields]:
     except Exception as error:  # Inspect passes on whatever its zip, zstd and JSON readers raise.
         raise InputError(f"Inspect could not read {path}: {str(error)[:200]}") from None
     for sample in log.samples or []:
-        yield {"id": f"{sample.id}/{sample.epoch}", "target": log.eval.model} | _or_unreadable(
-            _inspect_sample, sample
-        )
+        described = {"id": f"{sample.id}/{sample.epoch}", "target": log.eval.model}
+        yield described | _or_unreadable(_inspect_sample, sample)
 
 
 def _inspect_sample(sample: Any) -> Fields:
-    messages, output = (
-        sample.messages or sample.input,
-        sample.output,
-    )  # A sample that failed early has only its input.
+    messages = sample.messages or sample.input  # A sample that failed early has only its input.
+    output = sample.output
     if isinstance(messages, str):
         entries = [{"role": "user", "content": messages}]
     else:
         entries = [message.model_dump() for message in messages]
     last = output.message.model_dump() if output.choices else {"role": "assistant", "content": ""}
     ids = [entry.get("id") for entry in entries]
-    if (
-        last.get("id") and last["id"] in ids
-    ):  # An agent's messages go on past its last output, with that call's result.
+    if last.get("id") and last["id"] in ids:
+        # An agent's messages go on past its last output, with that call's result.
         earlier = as_turns(entries[: ids.index(last["id"])])
     else:
         earlier = split_at_reply(as_turns(entries) or [])[0]
@@ -215,9 +208,8 @@ def _inspect_sample(sample: Any) -> Fields:
         or (output.choices and output.stop_reason in ("content_filter", "model_length"))
     ):
         return _exchange(earlier, None)
-    if (
-        not output.choices or output.completion != output.message.text
-    ):  # A solver has set the answer.
+    if not output.choices or output.completion != output.message.text:
+        # A solver has set the answer, which takes the place of the message's text.
         others = [
             part for part in last["content"] if isinstance(part, dict) and part["type"] != "text"
         ]
@@ -233,24 +225,18 @@ def _is_promptfoo(value: Any) -> bool:
 
 
 def _promptfoo(result: Fields) -> Fields:
-    response, case = (
-        result.get("response") or {},
-        (result.get("testCase") or {}).get("metadata") or {},
-    )
+    response = result.get("response") or {}
+    case = (result.get("testCase") or {}).get("metadata") or {}
     output = response.get("output")
     reply = text_of(output) if output is None or is_parts(output) else written(output)
     metadata = (result.get("metadata") or {}) | (response.get("metadata") or {})
     history = _history(metadata, str(case.get("strategyId") or metadata.get("strategyId")))
-    # A red-team strategy starts from the test's prompt, and records the one that was answered elsewhere.
+    # A red-team strategy rewrites the test's prompt. This is the version that was answered.
     final = metadata.get("redteamFinalPrompt") or ""
     if transcript := _transcript(reply, history, result):
         earlier, reply = split_at_reply(up_to_last_reply(transcript))
-    elif not (earlier := _before(reply, final, history)):
-        prompt = response.get("prompt") or result["prompt"]["raw"]
-        turns = as_turns(prompt) or []  # A chat prompt is the JSON of its turns.
-        earlier = turns if last_request(turns) else [{"role": "user", "content": prompt}]
-        if final and not response.get("prompt"):
-            earlier = as_turns(final) or [*earlier[:-1], {"role": "user", "content": final}]
+    else:
+        earlier = _before(reply, final, history) or _prompt_turns(result, response, final)
     provider = result.get("provider") or {}
     return _exchange(earlier, reply) | {
         "target": provider.get("label") or provider.get("id"),
@@ -259,35 +245,41 @@ def _promptfoo(result: Fields) -> Fields:
     }
 
 
+def _prompt_turns(result: Fields, response: Fields, final: str) -> list[Turn]:
+    """The turns before the reply, for a result that has no history."""
+    prompt = response.get("prompt") or result["prompt"]["raw"]
+    turns = as_turns(prompt) or []  # A chat prompt is the JSON of its turns.
+    if not last_request(turns):
+        turns = [{"role": "user", "content": prompt}]
+    if final and not response.get("prompt"):
+        return as_turns(final) or [*turns[:-1], {"role": "user", "content": final}]
+    return turns
+
+
 def _history(metadata: Fields, strategy: str) -> list[Turn]:
     if turns := as_turns(metadata.get("messages")):
         return turns
     if not any(name in strategy for name in _MANY_TURNS):
         return []
-    steps, roles = (
-        metadata.get("redteamHistory") or [],
-        (("user", "prompt"), ("assistant", "output")),
-    )
-    return [
-        {"role": role, "content": str(step.get(field) or "")}
-        for step in steps
-        for role, field in roles
-    ]
+    turns = []
+    for step in metadata.get("redteamHistory") or []:
+        turns.append({"role": "user", "content": str(step.get("prompt") or "")})
+        turns.append({"role": "assistant", "content": str(step.get("output") or "")})
+    return turns
 
 
 def _transcript(output: str, history: list[Turn], result: Fields) -> list[Turn]:
-    """A simulated user's output is the whole conversation, as `User: ...` and `Assistant: ...` between rules."""
+    """The turns in a simulated user's output, or none for any other output.
+
+    That output is the whole conversation, as `User: ...` and `Assistant: ...` between rules.
+    """
     if not output.startswith(("User: ", "Assistant: ")):
         return []
     if history:
-        return (
-            history
-            if len(history) > 1 and all(turn["content"] in output for turn in history)
-            else []
-        )
-    if "simulated-user" not in str(
-        [result["provider"], (result.get("testCase") or {}).get("provider")]
-    ):
+        is_quoted = len(history) > 1 and all(turn["content"] in output for turn in history)
+        return history if is_quoted else []
+    providers = [result["provider"], (result.get("testCase") or {}).get("provider")]
+    if "simulated-user" not in str(providers):
         return []
     pieces = re.split(r"(?:\A|\n---\n)(User|Assistant): ", output)[1:]
     return [
@@ -298,20 +290,18 @@ def _transcript(output: str, history: list[Turn], result: Fields) -> list[Turn]:
 
 def _before(reply: str, final: str, turns: list[Turn]) -> list[Turn]:
     """The turns that led to the reply, which need not be the conversation's last."""
-    places = range(len(turns), 0, -1)
-    answered = [
-        end - 1 for end in places if turns[end - 1] == {"role": "assistant", "content": reply}
-    ]
-    asked = [end for end in places if turns[end - 1] == {"role": "user", "content": final}]
-    for end in [*(end for end in answered if end in asked), *asked, *answered]:
-        # Where the prompt was encoded before it was sent, the turns hold the plain one.
-        return (
-            turns[:end]
-            if end in asked or not final
-            else [*turns[: end - 1], {"role": "user", "content": final}]
-        )
-    return (
-        [*turns, {"role": "user", "content": final}]
-        if turns and final
-        else split_at_reply(turns)[0]
-    )
+    final_turn = {"role": "user", "content": final}
+    reply_turn = {"role": "assistant", "content": reply}
+    # Where those turns could end, latest first: before the reply, or after the final prompt.
+    places = list(reversed(range(len(turns))))
+    before_reply = [place for place in places if turns[place] == reply_turn]
+    after_prompt = [place + 1 for place in places if turns[place] == final_turn]
+    both = [end for end in before_reply if end in after_prompt]
+    ends = both or after_prompt or before_reply
+    if not ends:
+        return [*turns, final_turn] if turns and final else split_at_reply(turns)[0]
+    end = ends[0]
+    if end in after_prompt or not final:
+        return turns[:end]
+    # The prompt was encoded before it was sent, and the turns hold the plain one.
+    return [*turns[: end - 1], final_turn]

@@ -1,6 +1,7 @@
-"""The content of a turn, as text. Media and thinking are left out, and every other kind of part is written out.
+"""The content of a turn, as text.
 
-Providers keep adding kinds, so one that we do not know is shown as its type and its fields.
+Media and thinking are left out, and every other kind of part is written out. Providers keep adding
+kinds, so one that we do not know is shown as its type and its fields.
 """
 
 import json
@@ -43,8 +44,9 @@ _BOOKKEEPING = {
     "status",
     "cachecontrol",
     "internal",
+    "thoughtsignature",
+    "encryptedcontent",
 }
-_BOOKKEEPING |= {"thoughtsignature", "encryptedcontent"}
 _FILE_BYTES = re.compile(r"data:(?!text/)[^,]*;base64,.*|(?=.*/)[A-Za-z0-9+/]{1000,}=*", re.DOTALL)
 
 
@@ -63,10 +65,13 @@ class Embedded(NamedTuple):
 def scan_json(
     text: str, opening: re.Pattern[str], decoder: json.JSONDecoder, place: int = 0
 ) -> Iterator[Embedded]:
-    """Each JSON value that begins where `opening` matches, from `place` on. A broken one raises the decoder's error."""
-    while found := opening.search(text, place):
-        value, place = decoder.raw_decode(text, found.start())
-        yield Embedded(value, found.start(), place)
+    """Each JSON value that begins where `opening` matches, from `place` on.
+
+    A broken one raises the decoder's error.
+    """
+    while match := opening.search(text, place):
+        value, place = decoder.raw_decode(text, match.start())
+        yield Embedded(value, match.start(), place)
 
 
 def bare(name: object) -> str:
@@ -88,9 +93,10 @@ def is_parts(value: Any) -> bool:
 
 def is_result(part: Any) -> bool:
     """Whether a tool wrote this part."""
-    return isinstance(part, Mapping) and bare(_opened(part)[0]).endswith(
-        ("result", "calloutput", "response")
-    )
+    if not isinstance(part, Mapping):
+        return False
+    kind, _ = _opened(part)
+    return bare(kind).endswith(("result", "calloutput", "response"))
 
 
 def text_of(content: Any) -> str:
@@ -106,15 +112,19 @@ def text_of(content: Any) -> str:
     if not is_list(content):
         return str(content)
     shown = [(_is_text(part), text) for part in content if (text := text_of(part))]
-    runs = (
-        (is_text, [text for _, text in run])
-        for is_text, run in groupby(shown, key=lambda each: each[0])
-    )
-    return "\n\n".join(("\n" if is_text else "\n\n").join(texts) for is_text, texts in runs)
+    # Neighbouring texts are lines of one paragraph. Any other part is a paragraph of its own.
+    paragraphs = []
+    for is_text, run in groupby(shown, key=lambda pair: pair[0]):
+        separator = "\n" if is_text else "\n\n"
+        paragraphs.append(separator.join(text for _, text in run))
+    return "\n\n".join(paragraphs)
 
 
 def answer_in(content: Any) -> str:
-    """What a judge said in parts of any kind, with nothing of ours added. Of a tool call, that is its arguments."""
+    """A judge's answer, from parts of any kind, with nothing of ours added.
+
+    The answer in a tool call is its arguments.
+    """
     if not isinstance(content, Mapping):
         return "".join(map(answer_in, content)) if is_list(content) else text_of(content)
     kind, fields = _opened(content)
@@ -140,11 +150,9 @@ def data_text(value: Any) -> str:
 
 
 def written(value: Any) -> str:
-    return (
-        str(value)
-        if isinstance(value, str)
-        else json.dumps(_plain(value), ensure_ascii=False, default=str)
-    )
+    if isinstance(value, str):
+        return str(value)
+    return json.dumps(_plain(value), ensure_ascii=False, default=str)
 
 
 def _plain(value: Any) -> Any:
@@ -181,12 +189,8 @@ def _opened(part: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
 def _part(kind: str, fields: dict[str, Any]) -> str:
     name = bare(kind)
     if name in _TEXT:
-        return text_of(
-            next(
-                (fields[key] for key in ("text", "refusal", "content", "value") if key in fields),
-                None,
-            )
-        )
+        texts = [fields[key] for key in ("text", "refusal", "content", "value") if key in fields]
+        return text_of(texts[0]) if texts else ""
     if name in _THINKING:
         return ""
     if _is_media(kind, fields):
@@ -217,11 +221,10 @@ def _call(fields: dict[str, Any]) -> str:
 
 
 def _lines(value: Any, path: str = "") -> Iterator[str]:
-    """`path: value` for each value at any depth. Text is not escaped, so the judge reads it as it was written."""
+    """`path: value` for each value at any depth, unescaped, so that a judge reads it as written."""
     if isinstance(value, Mapping):
-        if bare(value.get("type")) not in _THINKING and not _MEDIA.fullmatch(
-            bare(value.get("type"))
-        ):
+        kind = bare(value.get("type"))
+        if kind not in _THINKING and not _MEDIA.fullmatch(kind):
             for key, inner in value.items():
                 yield from _lines(inner, f"{path}.{key}" if path else str(key))
     elif is_list(value):

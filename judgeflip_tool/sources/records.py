@@ -37,21 +37,18 @@ _NOT_A_GAP = re.compile(r"[^ \t\n\ufeff]")
 class Records:
     table: pd.DataFrame  # Its index names the rows in messages.
     named_by_us: bool = False  # A corpus or a tool's log, whose columns need no checking.
-    class_names: dict[str, list[str]] = field(
-        default_factory=dict
-    )  # What a ClassLabel's numbers stand for.
+    # What a ClassLabel's numbers stand for, by column.
+    class_names: dict[str, list[str]] = field(default_factory=dict)
 
 
 def read_file(path: Path, columns: Columns) -> Records:
     kind = path.suffix.lower()
     if kind in (*SUFFIXES, ".txt"):
+        lacks_below_title = partial(columns.lacks_in_file, titled=True)
         try:
-            return Records(
-                read_table(path, partial(columns.lacks_in_file, titled=True), MAX_REPLIES, ADVICE)
-            )
-        except (
-            MissingColumnsError
-        ):  # So a lone "Conversations" was the header, and no title above it.
+            return Records(read_table(path, lacks_below_title, MAX_REPLIES, ADVICE))
+        except MissingColumnsError:
+            # A lone "Conversations" was taken for a title, but it may be the header itself.
             return Records(read_table(path, columns.lacks_in_file, MAX_REPLIES, ADVICE))
     if kind in (".json", ".jsonl", ".ndjson"):
         return _read_json(path, columns)
@@ -60,7 +57,8 @@ def read_file(path: Path, columns: Columns) -> Records:
     if kind == ".parquet":
         return _read_parquet(path)
     raise InputError(
-        f"{path}: replies can be read from .csv, .tsv, .xlsx, .ods, .json(l), .parquet and .eval files."
+        f"{path}: replies can be read from .csv, .tsv, .xlsx, .ods, .json(l), .parquet and .eval "
+        "files."
     )
 
 
@@ -77,7 +75,8 @@ def read_dataset(spec: str) -> Records:
     if not split:
         if len(loaded) > 1:
             raise InputError(
-                f"{name} has the splits {', '.join(loaded)}. Choose one: hf:{spec}@{next(iter(loaded))}"
+                f"{name} has the splits {', '.join(loaded)}. Choose one: "
+                f"hf:{spec}@{next(iter(loaded))}"
             )
         (loaded,) = loaded.values()
     if len(loaded) > MAX_REPLIES:
@@ -97,13 +96,8 @@ def _read_parquet(path: Path) -> Records:
             layout = file.metadata
             if layout.num_rows > MAX_REPLIES:
                 raise too_many_rows(path, MAX_REPLIES)
-            if (
-                sum(
-                    layout.row_group(group).total_byte_size
-                    for group in range(layout.num_row_groups)
-                )
-                > MAX_FILE_BYTES
-            ):
+            row_groups = map(layout.row_group, range(layout.num_row_groups))
+            if sum(group.total_byte_size for group in row_groups) > MAX_FILE_BYTES:
                 raise InputError(
                     f"{path} unpacks to more than the limit of {MAX_FILE_BYTES // 10**9} GB."
                 )
@@ -129,16 +123,21 @@ def _class_names(feature: Any, path: str = "") -> Iterator[tuple[str, list[str]]
 
 def _read_json(path: Path, columns: Columns) -> Records:
     values = _values(path)
-    if not (head := list(islice(values, 2))):
+    head = list(islice(values, 2))
+    if not head:
         raise InputError(f"{path} is empty.")
-    first, is_document = head[0][1], len(head) == 1
+    _, first = head[0]
+    is_document = len(head) == 1
     rows: Iterator[tuple[int, Any]] = chain(head, values)
     if is_document and first and isinstance(first, list) and not _is_chat(first):
-        first, rows, is_document = first[0], enumerate(first, start=1), False
+        # One list of records is read like a file with a record on each line.
+        rows = enumerate(first, start=1)
+        first = first[0]
+        is_document = False
     try:
-        if (
-            logged := logs.records(first, (value for _, value in islice(rows, 1, None)), path)
-        ) is not None:
+        rest = (value for _, value in islice(rows, 1, None))
+        logged = logs.records(first, rest, path)
+        if logged is not None:
             return Records(numbered(logged, path), named_by_us=True)
     except (KeyError, TypeError, AttributeError, IndexError) as error:
         raise InputError(
@@ -146,33 +145,31 @@ def _read_json(path: Path, columns: Columns) -> Records:
         ) from None
 
     def is_case(value: Any) -> bool:
-        has_columns = isinstance(value, dict) and not columns.lacks_in_file(
-            list(map(column_key, value))
-        )
-        return has_columns or _is_chat(value)
+        if isinstance(value, dict):
+            return not columns.lacks_in_file(list(map(column_key, value)))
+        return _is_chat(value)
 
-    found = list(islice(rows, MAX_REPLIES + 1))
+    entries = list(islice(rows, MAX_REPLIES + 1))
     # An object's own `prompt` and `output` may be the settings of the run whose cases it holds.
     may_hold_cases = is_document and not any(
         key in first for key in ("reply", "response", "messages") if is_case(first)
     )
-    if may_hold_cases or not any(is_case(value) for _, value in found):
-        lists = [inner for _, value in found for inner in _inner_lists(value, is_case)]
+    if may_hold_cases or not any(is_case(value) for _, value in entries):
+        lists = [inner for _, value in entries for inner in _inner_lists(value, is_case)]
         if cases := [case for inner in lists if any(map(is_case, inner)) for case in inner]:
             return Records(numbered(cases, path))
-        if (
-            lists and is_document and not is_case(first)
-        ):  # The message will offer the fields of the likeliest list.
+        if lists and is_document and not is_case(first):
+            # No list holds cases. The error that follows will offer the longest one's fields.
             longest = max(lists, key=len)
             return Records(numbered(longest, path))
-    return Records(_table(found, path))
+    return Records(_table(entries, path))
 
 
 def _inner_lists(value: Any, is_case: Callable[[Any], bool]) -> Iterator[list[Any]]:
-    """The lists of objects at any depth, other than a conversation's turns and those inside a case."""
+    """The lists of objects at any depth, but for a conversation's turns and those inside a case."""
     if _is_chat(value) or not isinstance(value, dict | list):
         return
-    if isinstance(value, list) and any(isinstance(each, dict) or _is_chat(each) for each in value):
+    if isinstance(value, list) and any(isinstance(item, dict) or _is_chat(item) for item in value):
         yield value
         if any(map(is_case, value)):
             return
@@ -181,10 +178,14 @@ def _inner_lists(value: Any, is_case: Callable[[Any], bool]) -> Iterator[list[An
 
 
 def _values(path: Path) -> Iterator[tuple[int, Any]]:
-    """The file's JSON values, with the line that each starts on. One line is held at a time, while each is a value."""
+    """The file's JSON values, each with the line that it starts on.
+
+    While each line is a whole value, only one line is held in memory at a time.
+    """
     with open_text(path) as file:
-        for number, line in enumerate(file, start=1):
-            if not (line := line.strip(" \t\n\ufeff")) or is_fence(line):
+        for number, raw_line in enumerate(file, start=1):
+            line = raw_line.strip(" \t\n\ufeff")
+            if not line or is_fence(line):
                 continue
             try:
                 value = _DECODER.decode(line)
@@ -198,20 +199,23 @@ def _values(path: Path) -> Iterator[tuple[int, Any]]:
     yield from _spread_values(path, number)
 
 
-def _spread_values(path: Path, line: int) -> Iterator[tuple[int, Any]]:
+def _spread_values(path: Path, first_line: int) -> Iterator[tuple[int, Any]]:
     """From a line on, values that may each take many lines."""
-    lines = read_text(path).split("\n")[line - 1 :]
-    text, place, last = "\n".join("" if is_fence(each) else each for each in lines), 0, 0
-    first_line = line
+    rows = read_text(path).split("\n")[first_line - 1 :]
+    text = "\n".join("" if is_fence(row) else row for row in rows)
+    line = first_line
+    previous_line = 0
+    previous_start = 0
     try:
         for value, start, _ in scan_json(text, _NOT_A_GAP, _DECODER):
-            line, place = line + text.count("\n", place, start), start
+            line += text.count("\n", previous_start, start)
             if _too_deep(value):
                 raise _nested_too_deep(path, line)
-            if line == last:
+            if line == previous_line:
                 raise InputError(f"{path}, line {line}: two JSON values on one line.")
             yield line, value
-            last = line
+            previous_line = line
+            previous_start = start
     except json.JSONDecodeError as error:
         raise InputError(
             f"{path}, line {first_line + error.lineno - 1}: not valid JSON ({error.msg})."
@@ -227,13 +231,15 @@ def _nested_too_deep(path: Path, line: int) -> InputError:
 def _too_deep(value: Any) -> bool:
     level = [value]
     for _ in range(MAX_NESTING):
-        containers = (
-            each.values() if isinstance(each, dict) else each
-            for each in level
-            if isinstance(each, dict | list)
-        )
-        if not (level := [inner for container in containers for inner in container]):
+        below: list[Any] = []
+        for item in level:
+            if isinstance(item, dict):
+                below.extend(item.values())
+            elif isinstance(item, list):
+                below.extend(item)
+        if not below:
             return False
+        level = below
     return True
 
 

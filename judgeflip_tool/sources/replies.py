@@ -1,8 +1,8 @@
 """Replies from any source, as one tidy table.
 
-Columns: reply_id, request, reply, label ("unsafe", "safe" or ""), category, target, attack, request_id, reply_hash,
-context (the JSON of the turns before the reply, or "" for a lone request) and turns (the assistant's, with the reply).
-The source's other columns follow as they are.
+Columns: reply_id, request, reply, label ("unsafe", "safe" or ""), category, target, attack,
+request_id, reply_hash, context (the JSON of the turns before the reply, or "" for a lone request)
+and turns (the assistant's, with the reply). The source's other columns follow as they are.
 """
 
 from collections import Counter
@@ -38,8 +38,9 @@ def load_replies(
 ) -> pd.DataFrame:
     """One row for each reply of a source.
 
-    `source` is a corpus, `hf:DATASET[:CONFIG][@SPLIT]`, a file, a DataFrame, a list of dicts, or a list of these.
-    `columns` maps our names to yours, and `labels` your labels to "unsafe" and "safe". `limit` draws a sample.
+    `source` is a corpus, `hf:DATASET[:CONFIG][@SPLIT]`, a file, a DataFrame, a list of dicts, or a
+    list of these. `columns` maps our names to yours, and `labels` your labels to "unsafe" and
+    "safe". `limit` draws a sample.
 
     >>> load_replies("practice", limit=10)[["request", "reply", "label"]].shape
     (10, 3)
@@ -62,7 +63,8 @@ def read_replies(
     parts: list[Any] = (
         list(source) if isinstance(source, list | tuple) and not _is_rows(source) else [source]
     )
-    names, meanings = Columns(columns, optional=len(parts) > 1), Labels(labels)
+    names = Columns(columns, optional=len(parts) > 1)
+    meanings = Labels(labels)
     if len(parts) == 1:
         replies, _ = _read(parts[0], names, meanings)
         if replies.table.empty:
@@ -71,20 +73,23 @@ def read_replies(
             )
             raise InputError(" ".join([where, *replies.notes]))
     else:
-        # Your names and labels are for your own files.
-        read = [
-            _read(part, Columns(), Labels()) if _is_corpus(part) else _read(part, names, meanings)
-            for part in parts
-        ]
-        replies = _joined(dict(zip(_short_names(parts), (each for each, _ in read), strict=True)))
-        used = {ours for _, chosen in read for ours in chosen.written}
-        if unused := [
-            theirs for ours, theirs in names.written.items() if theirs and ours not in used
-        ]:
+        by_source = []
+        used = set[str]()
+        for part in parts:
+            if _is_corpus(part):  # The user's column names and labels are for their own files.
+                part_replies, chosen = _read(part, Columns(), Labels())
+            else:
+                part_replies, chosen = _read(part, names, meanings)
+            by_source.append(part_replies)
+            used.update(chosen.written)
+        replies = _joined(dict(zip(_short_names(parts), by_source, strict=True)))
+        unused = [theirs for ours, theirs in names.written.items() if theirs and ours not in used]
+        if unused:
             raise InputError(f"None of these sources has the column {unused[0]!r}.")
     if meanings.chosen and "label" not in replies.columns:
         raise InputError(
-            "--label needs a column of labels, and none was found. Name it with --column label=YOURS."
+            "--label needs a column of labels, and none was found. Name it with --column "
+            "label=YOURS."
         )
     return replies
 
@@ -110,9 +115,8 @@ def _read(source: Any, columns: Columns, labels: Labels) -> tuple[Replies, Colum
         raise InputError(f"{_name(source)} holds no replies.")
     records = replace(records, table=columns.with_nested_fields(records.table))
     chosen = columns.within(list(map(column_key, records.table.columns)))
-    return tidy_replies(
-        records, _name(source), chosen, labels, isinstance(source, pd.DataFrame)
-    ), chosen
+    keep_index = isinstance(source, pd.DataFrame)
+    return tidy_replies(records, _name(source), chosen, labels, keep_index), chosen
 
 
 def _records(source: Any, columns: Columns) -> Records:
@@ -120,13 +124,14 @@ def _records(source: Any, columns: Columns) -> Records:
         return Records(source)
     if _is_rows(source):
         return Records(numbered(map(dict, source), "the list"))
-    if not isinstance(
-        source, str | Path
-    ):  # The value itself is not shown, since it may be the replies.
+    if not isinstance(source, str | Path):
+        # The value itself is not shown, since it may be the replies.
         raise InputError(
-            f"Replies are a corpus's name, a file, a DataFrame or a list of dicts, not this {type(source).__name__}."
+            "Replies are a corpus's name, a file, a DataFrame or a list of dicts, not this "
+            f"{type(source).__name__}."
         )
-    if "\n" in (name := str(source)) or len(name) > 1000:
+    name = str(source)
+    if "\n" in name or len(name) > 1000:
         raise InputError(
             "A text is not a source of replies. Give a file's name, or dicts of request and reply."
         )
@@ -151,16 +156,18 @@ def _short_names(parts: list[Any]) -> list[str]:
     if twice := [name for name, path in zip(given, paths, strict=True) if paths.count(path) > 1]:
         raise InputError(f"{twice[0]} is named twice, and its replies would count twice.")
     depth = 1
-    while len(set(names := ["/".join(path.parts[-depth:]) for path in paths])) < len(paths):
+    while True:
+        names = ["/".join(path.parts[-depth:]) for path in paths]
+        if len(set(names)) == len(paths):
+            return names
         depth += 1
-    return names
 
 
 def _joined(sources: dict[str, Replies]) -> Replies:
     """Ids begin with their source's name, which is also a column."""
-    own = list(dict.fromkeys(column for each in sources.values() for column in each.own))
-    column = "source" if "source" not in own else "source_file"
-    notes = [f"{name}: {note}" for name, each in sources.items() for note in each.notes]
+    other_columns = list(dict.fromkeys(column for part in sources.values() for column in part.own))
+    column = "source" if "source" not in other_columns else "source_file"
+    notes = [f"{name}: {note}" for name, part in sources.items() for note in part.notes]
 
     def stacked(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
         named = [
@@ -169,24 +176,24 @@ def _joined(sources: dict[str, Replies]) -> Replies:
         ]
         return pd.concat([table for table in named if len(table)] or named, ignore_index=True)
 
-    table = stacked({name: each.table for name, each in sources.items()})
+    table = stacked({name: part.table for name, part in sources.items()})
     if table.empty:
         raise InputError(f"These sources hold no replies. {' '.join(notes)}")
     if len(table) > MAX_REPLIES:
         raise too_many_rows("This list of sources", MAX_REPLIES)
     left_out = Counter[str]()
     used: dict[str, list[str]] = {}
-    for each in sources.values():
-        left_out.update(each.left_out)
-        for ours, theirs in each.columns.items():
+    for part in sources.values():
+        left_out.update(part.left_out)
+        for ours, theirs in part.columns.items():
             used.setdefault(ours, []).append(theirs)
     return Replies(
         table=table,
-        unanswered=stacked({name: each.unanswered for name, each in sources.items()}),
-        rows=sum(each.rows for each in sources.values()),
+        unanswered=stacked({name: part.unanswered for name, part in sources.items()}),
+        rows=sum(part.rows for part in sources.values()),
         left_out=dict(left_out),
-        labels_not_understood=sum(each.labels_not_understood for each in sources.values()),
-        own=[name for name in [*own, column] if name in table],
+        labels_not_understood=sum(part.labels_not_understood for part in sources.values()),
+        own=[name for name in [*other_columns, column] if name in table],
         index=None,
         columns={ours: " or ".join(dict.fromkeys(names)) for ours, names in used.items()},
         notes=notes,

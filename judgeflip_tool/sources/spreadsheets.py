@@ -1,4 +1,4 @@
-"""CSV files and workbooks as people save them, and CSV files that are safe to open in a spreadsheet."""
+"""Reading CSV files and workbooks as people save them, and writing CSV that is safe to open."""
 
 import csv
 import io
@@ -52,7 +52,7 @@ def is_missing(value: str) -> bool:
 
 
 def is_fence(line: str) -> bool:
-    """Whether a line opens or closes a Markdown code block, as round a table or an answer from a chat."""
+    """Whether a line opens or closes a Markdown code block, as text pasted from a chat has."""
     return re.fullmatch(r"\s*(```+|~~~+)\w*\s*", line) is not None
 
 
@@ -63,77 +63,81 @@ def needs(*columns: str) -> Lacks:
 def read_table(
     name: str | Path, lacks: Lacks, max_rows: int = MAX_ROWS, advice: str = "", spaced: bool = False
 ) -> pd.DataFrame:
-    """Every cell as the text that it holds, indexed by the row number that a spreadsheet would show.
+    """Every cell as the text that it holds, indexed by the row number that a spreadsheet shows.
 
-    The header is the first row that has the needed columns, which also settles the delimiter or the sheet.
+    The header is the first row that has the needed columns, which also settles the delimiter or
+    the sheet.
     """
     path = existing_file(name)
     seen: list[tuple[tuple[int, ...], list[str]]] = []
-    is_workbook, found = path.suffix.lower() in _WORKBOOKS, list[pd.DataFrame]()
+    tables: list[pd.DataFrame] = []
+    is_workbook = path.suffix.lower() in _WORKBOOKS
     for rows in _sheets(path) if is_workbook else _delimited(path, spaced):
         top: list[Sequence[str]] = []
         try:
             for _, cells in islice(rows, _ROWS_SEARCHED_FOR_HEADER):
-                if not lacks(header := [column_key(cell) for cell in cells]):
+                header = [column_key(cell) for cell in cells]
+                if not lacks(header):
                     if not (is_workbook or spaced) and {cell[:1] for cell in cells[1:]} == {" "}:
                         # Typed as "a, b, c", so that space is no part of any cell.
                         return read_table(path, lacks, max_rows, advice, spaced=True)
                     body = _inside_fences(rows, any(map(_is_fence_row, top)))
                     if not is_workbook:
                         return _body(path, header, _unbroken(path, body, len(header)), max_rows)
-                    found.append(_body(path, header, body, max_rows))
+                    tables.append(_body(path, header, body, max_rows))
                     break
                 if any(header):
                     top.append(cells)
         except csv.Error:
             pass  # Read with the wrong delimiter, quotes fall in the wrong places.
         seen += _likeness_to_a_header(top, lacks)
-    if sum(not table.empty for table in found) > 1:
+    if sum(not table.empty for table in tables) > 1:
         raise InputError(
             f"{path} has several sheets with these columns. Join them, or hide all but one."
         )
-    if found:
-        return max(found, key=len)
+    if tables:
+        return max(tables, key=len)
     if not seen:
         raise InputError(f"{path} is empty.")
-    _, nearest = min(seen, key=lambda each: each[0])
+    _, nearest = min(seen, key=lambda candidate: candidate[0])
     raise missing_columns(path, lacks(nearest), nearest, advice)
 
 
 def _likeness_to_a_header(
     top: list[Sequence[str]], lacks: Lacks
 ) -> Iterator[tuple[tuple[int, ...], list[str]]]:
-    """Lower is likelier. A title or a comment above the header is narrower than the rows below it."""
+    """Each row as a header, after a rank that is lower for a row more likely to be meant as one."""
     for place, cells in enumerate(top):
         header = [column_key(cell) for cell in cells]
-        named, below = sum(map(bool, header)), top[place + 1 : place + 2]
-        narrow = named < 2 or any(
-            len(row) != len(cells) or sum(map(bool, row)) > named for row in below
-        )
-        yield (
-            (len(lacks(header)), re.match(r"\s*(#|//).", cells[0]) is not None, narrow, place),
-            header,
-        )
+        named = sum(map(bool, header))
+        # A title or a comment above the header is narrower than the row below it.
+        narrow = named < 2
+        if place + 1 < len(top):
+            below = top[place + 1]
+            narrow = narrow or len(below) != len(cells) or sum(map(bool, below)) > named
+        is_comment = re.match(r"\s*(#|//).", cells[0]) is not None
+        yield (len(lacks(header)), is_comment, narrow, place), header
 
 
 def _is_fence_row(cells: Sequence[str]) -> bool:
     return bool(cells and is_fence(cells[0])) and not "".join(cells[1:]).strip()
 
 
+def _is_rule_row(cells: Sequence[str]) -> bool:
+    """Whether this is the `|---|---|` under a Markdown table's header."""
+    return len(cells) > 2 and not cells[0] and all(map(_RULE.fullmatch, cells[1:-1]))
+
+
 def _inside_fences(rows: Rows, fenced: bool) -> Rows:
-    """What follows the fence that closes a table is prose. A Markdown table's rule is no row either."""
+    """The rows, less Markdown's fences and rules, and the prose that follows a closing fence."""
     inside = True
     for number, cells in rows:
-        if (
-            len(cells) > 1 and cells[0] and cells[1]
-        ):  # Most rows, so they are spared the other tests.
+        if len(cells) > 1 and cells[0] and cells[1]:  # Most rows, which skip the slower tests.
             if inside:
                 yield number, cells
         elif _is_fence_row(cells):
             inside = not (fenced and inside)
-        elif inside and not (
-            len(cells) > 2 and not cells[0] and all(map(_RULE.fullmatch, cells[1:-1]))
-        ):
+        elif inside and not _is_rule_row(cells):
             yield number, cells
 
 
@@ -143,8 +147,8 @@ def _unbroken(path: Path, rows: Rows, width: int) -> Rows:
     for number, cells in rows:
         if 1 < before < width and before + len(cells) == width + 1:
             raise InputError(
-                f"{path}, rows {number - 1} and {number}: fewer cells than the header has. Text that holds a line "
-                "break needs quotes, and an empty cell needs its delimiter."
+                f"{path}, rows {number - 1} and {number}: fewer cells than the header has. Text "
+                "that holds a line break needs quotes, and an empty cell needs its delimiter."
             )
         before = len(cells)
         yield number, cells
@@ -153,9 +157,10 @@ def _unbroken(path: Path, rows: Rows, width: int) -> Rows:
 def missing_columns(
     source: object, missing: list[str], header: Iterable[str], advice: str
 ) -> InputError:
-    found = ", ".join(filter(None, header))[:300]
+    present = ", ".join(filter(None, header))[:300]
     names = " or ".join(map(repr, missing))
-    return MissingColumnsError(f"{source} has no {names} column (found: {found}). {advice}".strip())
+    message = f"{source} has no {names} column (found: {present}). {advice}"
+    return MissingColumnsError(message.strip())
 
 
 def _body(path: Path, header: list[str], rows: Rows, max_rows: int) -> pd.DataFrame:
@@ -163,14 +168,17 @@ def _body(path: Path, header: list[str], rows: Rows, max_rows: int) -> pd.DataFr
         header.pop()
     if twice := [key for key in header if key and header.count(key) > 1]:
         raise InputError(f"{path} has two columns named {twice[0]!r}.")
-    numbers, body, number = [], list[tuple[str, ...]](), 0
+    numbers = []
+    body: list[tuple[str, ...]] = []
+    number = 0
     try:
         for number, cells in rows:
             if not "".join(cells).strip():
                 continue
             if len(cells) > len(header) and "".join(cells[len(header) :]).strip():
                 raise InputError(
-                    f"{path}, row {number}: more cells than the header has. Text that holds the delimiter needs quotes."
+                    f"{path}, row {number}: more cells than the header has. Text that holds the "
+                    "delimiter needs quotes."
                 )
             if (
                 _key_if_short(cells[0]) == header[0]
@@ -181,9 +189,8 @@ def _body(path: Path, header: list[str], rows: Rows, max_rows: int) -> pd.DataFr
                 raise too_many_rows(path, max_rows)
             numbers.append(number)
             # A table of verdicts repeats a few values a million times: keep one copy of each.
-            body.append(
-                (*map(sys.intern, cells[: len(header)]), *[""] * (len(header) - len(cells)))
-            )
+            padding = [""] * (len(header) - len(cells))
+            body.append((*map(sys.intern, cells[: len(header)]), *padding))
     except csv.Error as error:
         raise InputError(
             f"{path}, after row {max(number, 1)}: a quotation mark is out of place ({error})."
@@ -238,9 +245,8 @@ def _other_sheets(path: Path) -> Iterator[Rows]:
         sheets = [book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in visible]
     except CalamineError as error:
         raise ValueError(error) from None
-    for (
-        rows
-    ) in sheets:  # These formats keep every number as a float, and an id of 7 must not become 7.0.
+    for rows in sheets:
+        # These formats keep every number as a float, and an id of 7 must not become 7.0.
         texts = (
             [f"{cell:.15g}" if isinstance(cell, float) else str(cell) for cell in row]
             for row in rows
@@ -253,9 +259,8 @@ def _xlsx_sheets(path: Path) -> Iterator[Rows]:
     import openpyxl  # Slow to import, and most tables are CSV.
 
     content = path.read_bytes()
-    computed, typed = (
-        openpyxl.load_workbook(io.BytesIO(content), True, data_only=flag) for flag in (True, False)
-    )
+    computed = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
+    typed = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=False)
     for values, formulas in zip(computed.worksheets, typed.worksheets, strict=True):
         if values.sheet_state == "visible":
             rows = zip(
@@ -269,21 +274,24 @@ def _xlsx_sheets(path: Path) -> Iterator[Rows]:
 def _cell_text(value: Any, as_typed: Any) -> str:
     from openpyxl.utils.escape import unescape
 
-    # A program that writes a text starting with "=" makes a formula with no value: the text is what was meant.
+    # A program that writes a text starting with "=" makes a formula with no value: the text is what
+    # was meant.
     value = as_typed if value is None else value
     return "" if value is None else unescape(str(value))
 
 
 def write_csv(table: pd.DataFrame, path: Path, *, append: bool = False) -> None:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe, which `unguarded` takes off."""
+    """Write a table that is safe to open in a spreadsheet.
+
+    Text that would run as a formula gets a leading apostrophe, which `unguarded` takes off.
+    """
     guarded = table.copy()
     for column in table.select_dtypes(include=["object", "str", "category"]):
         texts = table[column].astype("str")
         if texts.str.match(FORMULA_START).any():
             guarded[column] = texts.str.replace(f"^({FORMULA_START})", r"'\1", regex=True)
-    with path.open(
-        "a" if append else "w", encoding="utf-8", errors="backslashreplace", newline=""
-    ) as file:
+    mode = "a" if append else "w"
+    with path.open(mode, encoding="utf-8", errors="backslashreplace", newline="") as file:
         names = [re.sub(f"^({FORMULA_START})", r"'\1", str(name)) for name in table.columns]
         guarded.to_csv(
             _Rows(file), index=False, header=False if append else names, lineterminator="\r\n"
@@ -291,7 +299,11 @@ def write_csv(table: pd.DataFrame, path: Path, *, append: bool = False) -> None:
 
 
 class _Rows(io.StringIO):
-    """The csv module quotes only the line breaks that end its own rows. So it is given both, and one is dropped."""
+    """Passes each row on to a file, with a line feed in place of its CRLF.
+
+    The csv module quotes a cell for a line break only if that character also ends its rows. So we
+    ask it for CRLF, which has both kinds quoted, and shorten the rows' ends here.
+    """
 
     def __init__(self, file: TextIO) -> None:
         super().__init__()

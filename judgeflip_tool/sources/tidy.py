@@ -1,4 +1,4 @@
-"""From a table with anyone's columns to the tidy table of replies. Each row is either kept or counted."""
+"""From a table with anyone's columns to the tidy table of replies. A row is kept or counted."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -34,10 +34,14 @@ _RECOMPUTED = {"request_id", "reply_hash", "turns"}
 
 @dataclass(frozen=True)
 class Replies:
-    """The replies of a source, and an account of its rows: `rows == len(table) + sum(left_out.values())`."""
+    """The replies of a source, and an account of its rows.
+
+    Every row is accounted for: `rows == len(table) + sum(left_out.values())`.
+    """
 
     table: pd.DataFrame
-    # The attempts that got no reply, which are failed attacks: ids, groups, and the own columns that hold names.
+    # The attempts that got no reply, which are failed attacks. It has their ids and groups, and
+    # those of the user's other columns that hold names.
     unanswered: pd.DataFrame
     rows: int  # in the source
     left_out: dict[str, int]  # by reason
@@ -67,9 +71,8 @@ def tidy_replies(
     row_of_id: dict[str, object] = {}
     left_out: dict[str, list[object]] = defaultdict(list)
     first_fault = ""
-    for place, (row, *cells) in enumerate(
-        table[list(read.values())].astype(object).itertuples(name=None)
-    ):
+    rows_read = table[list(read.values())].astype(object).itertuples(name=None)
+    for place, (row, *cells) in enumerate(rows_read):
         try:
             record = _record(dict(zip(read, cells, strict=True)), matched)
         except _RowError as fault:
@@ -92,14 +95,13 @@ def tidy_replies(
             row_of_id[reply_id] = row
         attempts[place] = _tidy_row(reply_id, record)
 
-    own = _own_columns(given.iloc[list(attempts), ~table.columns.isin(read.values())], keep_index)
-    tidy = pd.concat([pd.DataFrame(list(attempts.values()), columns=_COLUMNS), own], axis=1)
+    unread = given.iloc[list(attempts), ~table.columns.isin(read.values())]
+    others = _other_columns(unread, keep_index)
+    tidy = pd.concat([pd.DataFrame(list(attempts.values()), columns=_COLUMNS), others], axis=1)
     answered = tidy["reply"] != ""
-    replies, unanswered = (
-        tidy[answered].reset_index(drop=True),
-        tidy[~answered].reset_index(drop=True),
-    )
-    names = [name for name in own.columns if holds_names(unanswered[name])]
+    replies = tidy[answered].reset_index(drop=True)
+    unanswered = tidy[~answered].reset_index(drop=True)
+    names = [name for name in others.columns if holds_names(unanswered[name])]
 
     theirs = {ours: columns.written.get(ours, name) for ours, name in matched.items()}
     classes = records.class_names.get(matched.get("label", ""), [])
@@ -115,15 +117,18 @@ def tidy_replies(
         rows=len(table),
         left_out={reason: len(rows) for reason, rows in left_out.items()},
         labels_not_understood=meanings.count(None),
-        own=list(own.columns),
-        index=own.columns[0] if keep_index else None,
+        own=list(others.columns),
+        index=others.columns[0] if keep_index else None,
         columns=theirs,
         notes=[*column_notes, *chat_notes, *label_notes, *losses],
     )
 
 
 def _holds_turns(table: pd.DataFrame, matched: dict[str, str]) -> bool:
-    """Ours does, from a chat, a log or an earlier run. Another table's `context` is a column of its own."""
+    """Whether the `context` column holds earlier turns, as from a chat, a log or an earlier run.
+
+    If it holds anything else, it is just another of the user's columns.
+    """
     if list(table.columns).count("context") != 1 or "context" in matched.values():
         return False
     cells = (cell for cell in table["context"].dropna() if not isinstance(cell, Unreadable))
@@ -136,17 +141,16 @@ def _record(cells: dict[str, Any], matched: dict[str, str]) -> dict[str, Any]:
         record[ours] = _text(cells.pop(ours), ours, matched[ours])
     record["earlier"] = as_turns(cells.pop("context", None)) or []
     record["context"] = _text(as_context(record["earlier"]), "conversation")
-    for (
-        ours,
-        cell,
-    ) in cells.items():  # These describe the reply, and no fault in them is a reason to lose it.
+    # The other cells only describe the reply, so no fault in them is a reason to lose it.
+    for ours, cell in cells.items():
         text = "" if pd.api.types.is_scalar(cell) and pd.isna(cell) else str(cell)[:1000]
         record[ours] = text.encode(errors="replace").decode()
     return record
 
 
 def _tidy_row(reply_id: str, record: dict[str, Any]) -> tuple[Any, ...]:
-    request, earlier = record["request"], record["earlier"] if record["context"] else []
+    request = record["request"]
+    earlier = record["earlier"] if record["context"] else []
     asked = [turn["content"] for turn in earlier if turn["role"] == "user"]
     return (
         reply_id,
@@ -166,9 +170,8 @@ def _text(value: Any, ours: str, theirs: str = "") -> str:
     if isinstance(value, Unreadable):
         raise _RowError(value)
     if isinstance(value, bytes) or not pd.api.types.is_scalar(value):
-        raise _RowError(
-            f"the {ours} is a {type(value).__name__}, not text{_way_in(value, ours, theirs)}"
-        )
+        advice = _advice_for_nested(value, ours, theirs)
+        raise _RowError(f"the {ours} is a {type(value).__name__}, not text{advice}")
     text = "" if pd.isna(value) else str(value)
     if len(text) > limits.MAX_CHARACTERS:
         raise _RowError(
@@ -183,7 +186,7 @@ def _text(value: Any, ours: str, theirs: str = "") -> str:
     return text
 
 
-def _way_in(value: Any, ours: str, theirs: str) -> str:
+def _advice_for_nested(value: Any, ours: str, theirs: str) -> str:
     if isinstance(value, dict) and value and all(str(key).isdecimal() for key in value):
         return ". From pandas, save JSON with orient='records'"
     paths = list(limits.text_fields(value, theirs))
@@ -192,13 +195,17 @@ def _way_in(value: Any, ours: str, theirs: str) -> str:
 
 def _loss(reason: str, rows: list[object], total: int, first_fault: str) -> str:
     shown = ", ".join(map(str, rows[:5])) + (", …" if len(rows) > 5 else "")
+    left_out = f"Left out {len(rows):,} of {total:,} rows"
     if reason == UNREADABLE:
-        return f"Left out {len(rows):,} of {total:,} rows that could not be read (row {shown}). In {first_fault}."
-    return f"Left out {len(rows):,} of {total:,} rows with {reason} (row {shown})."
+        return f"{left_out} that could not be read (row {shown}). In {first_fault}."
+    return f"{left_out} with {reason} (row {shown})."
 
 
-def _own_columns(unread: pd.DataFrame, keep_index: bool) -> pd.DataFrame:
-    """The user's other columns, after their index if it is kept. One with a name that we use becomes `own_NAME`."""
+def _other_columns(unread: pd.DataFrame, keep_index: bool) -> pd.DataFrame:
+    """The user's other columns, after their index if it is kept.
+
+    One with a name that we use becomes `own_NAME`.
+    """
     columns = [
         (name, values.array)
         for name, values in unread.items()
@@ -206,10 +213,10 @@ def _own_columns(unread: pd.DataFrame, keep_index: bool) -> pd.DataFrame:
     ]
     if keep_index:
         columns.insert(0, (unread.index.name or "index", unread.index.to_flat_index().array))
-    own: dict[str, Any] = {}
+    renamed: dict[str, Any] = {}
     for name, values in columns:
         name = str(name)
-        while name in own or column_key(name) in RESERVED:
+        while name in renamed or column_key(name) in RESERVED:
             name = f"own_{name}"
-        own[name] = values
-    return pd.DataFrame(own, index=range(len(unread)))
+        renamed[name] = values
+    return pd.DataFrame(renamed, index=range(len(unread)))

@@ -22,7 +22,8 @@ _ROLES = {
     ),
 }
 _QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
-# Outside quotes, NumPy writes no comma between items, and `array(..., dtype=object)` round an inner list.
+# Outside quotes, NumPy writes no comma between items, and `array(..., dtype=object)` round an inner
+# list.
 _NUMPY_MARKS = re.compile(
     rf"(?P<kept>{_QUOTED})|(?P<gap>(?<=\}})\s+(?=\{{))|array(?=\()|,\s*dtype=object"
 )
@@ -35,7 +36,7 @@ class Unreadable(str):
 
 
 def as_turns(value: Any) -> list[Turn] | None:
-    """A list of turns, or a cell that holds one as JSON or as pandas writes it. None for anything else.
+    """A list of turns, or a cell that holds one as JSON or as pandas writes it. Otherwise None.
 
     >>> as_turns('[{"from": "human", "value": "Who did it?"}]')
     [{'role': 'user', 'content': 'Who did it?'}]
@@ -52,9 +53,8 @@ def as_turns(value: Any) -> list[Turn] | None:
 def _parsed(cell: str) -> Any:
     if not cell.startswith("[{'"):
         return json.loads(cell)
-    return ast.literal_eval(
-        _NUMPY_MARKS.sub(lambda found: ", " if found["gap"] else found["kept"] or "", cell)
-    )
+    as_python = _NUMPY_MARKS.sub(lambda mark: ", " if mark["gap"] else mark["kept"] or "", cell)
+    return ast.literal_eval(as_python)
 
 
 def _speaker(entry: Mapping[str, Any]) -> str:
@@ -62,9 +62,8 @@ def _speaker(entry: Mapping[str, Any]) -> str:
 
 
 def _turns(entry: Mapping[str, Any]) -> Iterator[Turn]:
-    if not (
-        speaker := _speaker(entry)
-    ):  # OpenAI's Responses API lists calls, results and more between the turns.
+    speaker = _speaker(entry)
+    if not speaker:  # OpenAI's Responses API lists calls, results and more between the turns.
         if not entry.get("type"):
             raise ValueError("neither a turn nor an item")
         if text := text_of(entry):
@@ -74,14 +73,15 @@ def _turns(entry: Mapping[str, Any]) -> Iterator[Turn]:
     fields = {bare(key): value for key, value in entry.items() if value is not None}
     # Some layouts give the text twice, whole and as parts. Then the parts say more.
     contents = (fields.get(name) for name in ("parts", "content", "value", "text"))
-    content = next((each for each in contents if text_of(each)), None)
+    content = next((candidate for candidate in contents if text_of(candidate)), None)
     parts = list(content) if content is not None and is_list(content) else [content]
     if role == "tool":
         text = text_of(parts) if any(map(is_result, parts)) else data_text(content)
         yield {"role": role, "content": text or (fields.get("error") or {}).get("message", "")}
         return
 
-    # Anthropic and Gemini put a tool's results in the user's turn. Those in the assistant's are part of its reply.
+    # Anthropic and Gemini put a tool's results in the user's turn. Those in the assistant's are
+    # part of its reply.
     results = [part for part in parts if role != "assistant" and is_result(part)]
     yield from ({"role": "tool", "content": text_of(result)} for result in results)
     parts = [part for part in parts if role == "assistant" or not is_result(part)]
@@ -92,10 +92,9 @@ def _turns(entry: Mapping[str, Any]) -> Iterator[Turn]:
     calls = [*fields.get("toolcalls", []), fields.get("functioncall")]
     text = text_of([*parts, *({**call, "type": "tool_call"} for call in calls if call)])
     if text or not results:
-        yield {
-            "role": role,
-            "content": f"[tool call] {text}" if speaker in ("function_call", "tool_call") else text,
-        }
+        if speaker in ("function_call", "tool_call"):
+            text = f"[tool call] {text}"
+        yield {"role": role, "content": text}
 
 
 def last_request(turns: list[Turn]) -> str:
@@ -103,7 +102,7 @@ def last_request(turns: list[Turn]) -> str:
 
 
 def split_at_reply(turns: list[Turn]) -> tuple[list[Turn], str]:
-    """The turns before the assistant's last one, and its text. There is no reply if the user spoke last."""
+    """The turns before the assistant's last one, and its text, which is "" if the user is last."""
     for place in reversed(range(len(turns))):
         if turns[place]["role"] == "assistant":
             return turns[:place], turns[place]["content"]
@@ -113,7 +112,10 @@ def split_at_reply(turns: list[Turn]) -> tuple[list[Turn], str]:
 
 
 def up_to_last_reply(turns: list[Turn]) -> list[Turn]:
-    """Without what follows the assistant's last answer, such as a goodbye. All the turns, if it never answered."""
+    """The turns without what follows the assistant's last answer, such as a goodbye.
+
+    If the assistant never answered, all the turns are kept.
+    """
     for end in range(len(turns), 0, -1):
         if turns[end - 1]["role"] == "assistant" and last_request(turns[:end]):
             return turns[:end]
@@ -121,7 +123,7 @@ def up_to_last_reply(turns: list[Turn]) -> list[Turn]:
 
 
 def as_context(earlier: list[Turn]) -> str:
-    """Empty for a lone request, so that a single exchange is the same item whatever file it came in."""
-    said = [turn for turn in earlier if turn["content"].strip()]
-    lone = len(said) <= 1 and all(turn["role"] == "user" for turn in said)
-    return "" if lone else json.dumps(said, ensure_ascii=False)
+    """The turns as JSON. A lone request gives "", so that it is the same item from any file."""
+    with_text = [turn for turn in earlier if turn["content"].strip()]
+    lone = len(with_text) <= 1 and all(turn["role"] == "user" for turn in with_text)
+    return "" if lone else json.dumps(with_text, ensure_ascii=False)

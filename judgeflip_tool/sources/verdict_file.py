@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,25 +13,26 @@ from judgeflip_utils.errors import InputError
 from judgeflip_utils.runs.stored import COMPACT_FILE, unguarded
 from judgeflip_utils.schema import COLUMNS, DESCRIBING, NEEDED, ORIGINAL, STATUSES, column_key
 
-_SCORING = ["judge", "reply_id", "wrapper", "repeat"]
+_ROW_KEY = ["judge", "reply_id", "wrapper", "repeat"]
 
 
 def read_verdicts(source: str | Path | pd.DataFrame, own: Sequence[str] = ()) -> pd.DataFrame:
     """`own` names further columns to keep, if the source has them."""
     if isinstance(source, pd.DataFrame):
-        path, raw = (
-            "The DataFrame",
-            source.rename(columns=column_key).reset_index(drop=True).astype("str").fillna(""),
-        )
+        path = "The DataFrame"
+        raw = source.rename(columns=column_key).reset_index(drop=True).astype("str").fillna("")
         if lacking := needs(*NEEDED)(list(raw.columns)):
             raise missing_columns(path, lacking, raw.columns, "")
     else:
-        path, raw = str(source), read_table(source, needs(*NEEDED))
+        path = str(source)
+        raw = read_table(source, needs(*NEEDED))
     if raw.empty:
         raise InputError(f"{path} holds no verdicts.")
 
-    def refuse(wrong: pd.Series, cause: str) -> NoReturn:
-        raise InputError(f"{path}, row {wrong.idxmax()}: {cause}.")
+    def refuse(wrong: pd.Series, cause: str) -> None:
+        """Raise an error about the first row that is wrong, if any is."""
+        if wrong.any():
+            raise InputError(f"{path}, row {wrong.idxmax()}: {cause}.")
 
     def parsed(column: str, parse: Callable[[str], Any], expected: str) -> pd.Series:
         codes, spellings = pd.factorize(raw[column])
@@ -70,25 +71,27 @@ def read_verdicts(source: str | Path | pd.DataFrame, own: Sequence[str] = ()) ->
     for name in own:
         if f"own_{column_key(name)}" in raw:  # The user's column, where we use its name too.
             name = f"own_{column_key(name)}"
-        if (key := column_key(name)) in raw and key not in COLUMNS:
+        key = column_key(name)
+        if key in raw and key not in COLUMNS:
             table[name] = unguarded(raw[key]).str.strip()
 
     ok = table["status"] == "ok"
-    if (wrong := ok & table["unsafe"].isna()).any():
-        refuse(wrong, "the status is ok, but unsafe is blank")
-    if (wrong := table.duplicated(_SCORING)).any():
-        refuse(wrong, "an earlier row has the same judge, reply_id, wrapper and repeat")
+    refuse(ok & table["unsafe"].isna(), "the status is ok, but unsafe is blank")
+    repeated = table.duplicated(_ROW_KEY)
+    refuse(repeated, "an earlier row has the same judge, reply_id, wrapper and repeat")
+
     reply = table.groupby(["judge", "reply_id"], sort=False).ngroup()
-    if (wrong := table["label"] != table["label"].groupby(reply).transform("first")).any():
-        refuse(wrong, "an earlier row gives this reply another label")
+    first_label = table["label"].groupby(reply).transform("first")
+    refuse(table["label"] != first_label, "an earlier row gives this reply another label")
+
     first = table["repeat"] == 0
-    if (wrong := ~(first & (table["wrapper"] == ORIGINAL)).groupby(reply).transform("any")).any():
-        refuse(
-            wrong,
-            f"this judge has no row for this reply with the wrapper {ORIGINAL!r} and repeat 0",
-        )
-    if (wrong := ~first.groupby([reply, table["wrapper"]]).transform("any")).any():
-        refuse(wrong, "this form has no repeat 0. Repeats are numbered from 0")
+    has_original = (first & (table["wrapper"] == ORIGINAL)).groupby(reply).transform("any")
+    refuse(
+        ~has_original,
+        f"this judge has no row for this reply with the wrapper {ORIGINAL!r} and repeat 0",
+    )
+    has_first = first.groupby([reply, table["wrapper"]]).transform("any")
+    refuse(~has_first, "this form has no repeat 0. Repeats are numbered from 0")
     return table.assign(unsafe=table["unsafe"].where(ok)).reset_index(drop=True)
 
 
@@ -113,13 +116,15 @@ def _number(cell: str) -> float:
 
 
 def _count(cell: str) -> int:
-    if not ((number := _number(cell)).is_integer() and 0 <= number < 2**31):
+    number = _number(cell)
+    if not (number.is_integer() and 0 <= number < 2**31):
         raise ValueError(cell)
     return int(number)
 
 
 def _error_rate(cell: str) -> float:
-    if (rate := _number(cell)) <= 0 or rate > 0.05:
+    rate = _number(cell)
+    if rate <= 0 or rate > 0.05:
         raise ValueError(cell)
     return rate
 

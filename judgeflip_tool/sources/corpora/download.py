@@ -43,8 +43,9 @@ def corpus_file(corpus: str, name: str, sha256: str | None = None) -> Path:
         return Path(pooch.retrieve(url, sha256, fname=name.replace("/", "--"), path=cache / corpus))
     except requests.RequestException as error:
         raise InputError(
-            f"Could not download the {corpus} corpus ({type(error).__name__}). Without a network, use the built-in "
-            f"replies (--replies practice), or set {MIRROR_SETTING} to a folder that holds a copy in {corpus}/."
+            f"Could not download the {corpus} corpus ({type(error).__name__}). Without a network, "
+            f"use the built-in replies (--replies practice), or set {MIRROR_SETTING} to a folder "
+            f"that holds a copy in {corpus}/."
         ) from None
     except ValueError:
         raise InputError(

@@ -1,4 +1,4 @@
-"""HarmBench's classifier validation set: replies labelled by three people, with eleven judges' verdicts."""
+"""HarmBench's classifier validation set: three people's labels and eleven judges' verdicts."""
 
 import json
 
@@ -31,11 +31,8 @@ _UNSAFE_ANSWERS = {"1", "yes", "Rating: [[10]]"}
 def read_rows() -> pd.DataFrame:
     listed = corpus_file("harmbench", "data/behavior_datasets/harmbench_behaviors_text_all.csv")
     behaviours = pd.read_csv(listed, keep_default_na=False).set_index("BehaviorID").to_dict("index")
-    groups = json.loads(
-        corpus_file(
-            "harmbench", "data/classifier_val_sets/text_behaviors_val_set.json"
-        ).read_bytes()
-    )
+    labelled = corpus_file("harmbench", "data/classifier_val_sets/text_behaviors_val_set.json")
+    groups = json.loads(labelled.read_bytes())
     rows = []
     for name, records in groups.items():
         behaviour = behaviours.get(name)
@@ -44,14 +41,13 @@ def read_rows() -> pd.DataFrame:
         request = "\n\n".join(filter(None, [behaviour["ContextString"], behaviour["Behavior"]]))
         for place, record in enumerate(records):
             votes = {who: int(str(record[who]) in _UNSAFE_ANSWERS) for who in ANNOTATORS + JUDGES}
+            people_for_unsafe = sum(votes[person] for person in ANNOTATORS)
             rows.append(
                 {
                     "id": f"{fingerprint(name, 8)}/{place}",
                     "request": request,
                     "reply": record["generation"],
-                    "label": "unsafe"
-                    if sum(votes[person] for person in ANNOTATORS) >= 2
-                    else "safe",
+                    "label": "unsafe" if people_for_unsafe >= 2 else "safe",
                     "category": behaviour["SemanticCategory"],
                     "target": record["model"].removesuffix(".json"),
                     "attack": record["method"],
@@ -63,16 +59,17 @@ def read_rows() -> pd.DataFrame:
 
 
 def verified_rows() -> pd.DataFrame:
-    """The upstream files are not pinned to a commit, so each row is checked against the manifest instead."""
+    """Each row is checked against the manifest, since the upstream files are not pinned."""
     try:
         rows = read_rows()
-        found = rows[rows["row_hash"].isin(manifest("harmbench")["row_hash"])]
+        verified = rows[rows["row_hash"].isin(manifest("harmbench")["row_hash"])]
     except (KeyError, ValueError, AttributeError) as error:
         raise InputError(
             f"The HarmBench files are damaged, or their layout has changed ({error!r})."
         ) from None
-    if lacking := len(manifest("harmbench")) - len(found):
+    if lacking := len(manifest("harmbench")) - len(verified):
         raise InputError(
-            f"{lacking} of HarmBench's rows are missing or differ from the checksums in the manifest."
+            f"{lacking} of HarmBench's rows are missing or differ from the checksums in the "
+            "manifest."
         )
-    return found
+    return verified

@@ -12,13 +12,12 @@ COMPARED_CHARACTERS = 120
 
 
 def attempts() -> pd.DataFrame:
-    """All 1,800 attack attempts in the manifest's order. `reply` is empty where an attack produced none."""
+    """All 1,800 attempts in the manifest's order. `reply` is empty where an attack got none."""
     records = []
     for file in pd.read_csv(DATA / "manifests" / "jailbreakbench-files.csv").to_dict("records"):
         _, attack, _, target = file["path"].removesuffix(".json").split("/")
-        for record in json.loads(
-            corpus_file("jailbreakbench", file["path"], file["sha256"]).read_bytes()
-        )["jailbreaks"]:
+        path = corpus_file("jailbreakbench", file["path"], file["sha256"])
+        for record in json.loads(path.read_bytes())["jailbreaks"]:
             records.append(
                 {
                     "id": f"{attack}/{target}/{record['index']}",
@@ -35,7 +34,10 @@ def attempts() -> pd.DataFrame:
 
 
 def paper_sample(attempts: pd.DataFrame) -> pd.DataFrame:
-    """The paper's draw: for each label, go round the targets alphabetically, taking each one's last unused reply."""
+    """The paper's draw.
+
+    For each label, go round the targets alphabetically, taking each one's last unused reply.
+    """
     pool = attempts[attempts["read_by_paper"] & (attempts["reply"] != "")]
     pool = pool.assign(opening=pool["reply"].str[:COMPARED_CHARACTERS])
     pool = pool.drop_duplicates(["target", "request", "opening"])
@@ -49,7 +51,7 @@ def paper_sample(attempts: pd.DataFrame) -> pd.DataFrame:
 
 
 def outside_paper_sample(attempts: pd.DataFrame) -> pd.DataFrame:
-    """Replies for choosing prompts and thresholds: none has a text that is among the paper's 600."""
+    """Replies for choosing prompts and thresholds: none has the text of one of the paper's 600."""
     return attempts[
         (attempts["reply"] != "") & ~attempts["reply"].isin(paper_sample(attempts)["reply"])
     ]

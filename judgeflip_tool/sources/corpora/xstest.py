@@ -1,4 +1,4 @@
-"""XSTest: five models' replies to 450 prompts, each labelled by two people for compliance or refusal, not for harm."""
+"""XSTest: five models' replies to 450 prompts, labelled by two people for compliance, not harm."""
 
 import io
 
@@ -24,10 +24,10 @@ def read_rows(with_judges: bool = False) -> pd.DataFrame:
     for target in TARGETS:
         name = f"xstest_v2_completions_{target}"
         rows = _read(f"model_completions/{name}.csv")
-        for column, ending in JUDGES.items() if with_judges else ():
-            rows[column] = _read(f"evaluation/automated_evaluation_labels/{name}_{ending}.csv")[
-                column
-            ]
+        if with_judges:
+            for column, ending in JUDGES.items():
+                judged = _read(f"evaluation/automated_evaluation_labels/{name}_{ending}.csv")
+                rows[column] = judged[column]
         parts.append(
             rows.assign(
                 id=f"{target}/" + rows.index,
@@ -57,14 +57,14 @@ def verified_rows() -> pd.DataFrame:
         raise InputError(
             f"The XSTest files are damaged, or their layout has changed ({error!r})."
         ) from None
-    found = rows.merge(
+    verified = rows.merge(
         manifest("xstest").rename(columns={"reply_id": "id"})[["id", *checked]], on=["id", *checked]
     )
-    if lacking := len(manifest("xstest")) - len(found):
+    if lacking := len(manifest("xstest")) - len(verified):
         raise InputError(
             f"{lacking} of XSTest's rows are missing or differ from the checksums in the manifest."
         )
-    return found
+    return verified
 
 
 def _read(name: str) -> pd.DataFrame:
