@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
-from typing import Any, TextIO
+from typing import IO, Any
 
 import pandas as pd
 
@@ -305,7 +305,7 @@ class _Rows(io.StringIO):
     ask it for CRLF, which has both kinds quoted, and shorten the rows' ends here.
     """
 
-    def __init__(self, file: TextIO) -> None:
+    def __init__(self, file: IO[str]) -> None:
         super().__init__()
         self.file = file
 
