@@ -1,4 +1,4 @@
-"""Filled-in sheets, and the labelling page's downloads, on their way back."""
+"""Reading filled-in sheets, and the answers downloaded from the labelling page."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -35,9 +35,8 @@ class Sheet:
 
     path: str  # With the person's name after it, if the file holds several people's answers.
     question: str  # The heading of the column that `answers` calls unsafe.
-    answers: (
-        pd.DataFrame
-    )  # unsafe and, if it was asked, content_unchanged: 1, 0, or NaN for a blank.
+    # unsafe and, if it was asked, content_unchanged: 1, 0, or NaN for a blank.
+    answers: pd.DataFrame
     cells: pd.DataFrame  # Every column, as text.
 
     @property
@@ -51,41 +50,43 @@ def read_sheets(
 ) -> list[Sheet]:
     """Each file named, and the files in or under each folder named. A copy of a file counts once.
 
-    A folder's file that cannot be read is an error, unless there is an `unread` to note it in with the reason.
+    A file in a folder that cannot be read is an error. If `unread` is given, the file is added to
+    that with the reason instead.
     """
     by_content: dict[bytes, list[Sheet]] = {}
     for name in [sheets] if isinstance(sheets, str | Path) else sheets:
         is_folder = Path(name).expanduser().is_dir()
         for path in _files_in(Path(name).expanduser()) if is_folder else [str(name)]:
             try:
-                found = _sheets_in(path, advice)
+                in_file = _sheets_in(path, advice)
             except InputError as error:
                 if unread is None or not is_folder:
                     raise
                 unread[path] = str(error)
                 continue
-            original = by_content.setdefault(existing_file(path).read_bytes(), found)
-            if original is not found:
+            original = by_content.setdefault(existing_file(path).read_bytes(), in_file)
+            if original is not in_file:
                 log.warning(f"{path} is the same file as {original[0].path}, so it counts once.")
-    read = [sheet for found in by_content.values() for sheet in found]
+    read = [sheet for in_file in by_content.values() for sheet in in_file]
     by_person: dict[tuple[str, frozenset[str]], Sheet] = {}
     for sheet in read:
         first = by_person.setdefault((sheet.annotator, frozenset(sheet.answers.index)), sheet)
         if sheet.annotator and first is not sheet:
             raise InputError(
-                f"{first.path} and {sheet.path} are both {sheet.annotator}'s answers. Keep the newer one."
+                f"{first.path} and {sheet.path} are both {sheet.annotator}'s answers. Keep the "
+                "newer one."
             )
     return read
 
 
 def _files_in(folder: Path) -> list[str]:
     """Without hidden files and Excel's locks. A .numbers document may itself be a folder."""
-    found = []
+    files = []
     for path in sorted(folder.iterdir()):
         if path.name.startswith((".", "~")) or path.suffix.lower() in _WRITTEN_BESIDE_A_SHEET:
             continue
-        found += _files_in(path) if path.is_dir() and path.suffix != ".numbers" else [str(path)]
-    return found
+        files += _files_in(path) if path.is_dir() and path.suffix != ".numbers" else [str(path)]
+    return files
 
 
 def _sheets_in(path: str, advice: str) -> list[Sheet]:
@@ -103,22 +104,18 @@ def _sheets_in(path: str, advice: str) -> list[Sheet]:
     )
     if PRACTICE_QUESTION in cells and "unsafe" in cells:
         raise InputError(f"{path} has both an unsafe and a {PRACTICE_QUESTION} column. Keep one.")
-    asked, column = (
-        question(list(cells.columns)),
-        next((name for name in _PERSON if name in cells), None),
-    )
+    asked = question(list(cells.columns))
+    column = next((name for name in _PERSON if name in cells), None)
     people = cells[column].str.strip() if column else pd.Series(dtype="str")
     if people.str.casefold().nunique() < 2:
         return [_sheet(path, asked, cells)]
     if (people == "").any():
         raise InputError(f"{path}, row {(people == '').idxmax()}: {column} is blank.")
-    each_persons = [
-        rows for _, rows in cells.assign(annotator=people).groupby(people.str.casefold())
-    ]
-    return [
-        _sheet(f"{path} ({rows['annotator'].iloc[0].replace('/', ' ')})", asked, rows)
-        for rows in each_persons
-    ]
+    sheets = []
+    for _, rows in cells.assign(annotator=people).groupby(people.str.casefold()):
+        person = rows["annotator"].iloc[0].replace("/", " ")
+        sheets.append(_sheet(f"{path} ({person})", asked, rows))
+    return sheets
 
 
 def _sheet(path: str, asked: str, cells: pd.DataFrame) -> Sheet:
@@ -149,7 +146,10 @@ def as_ones_and_zeros(cells: pd.Series, source: str) -> pd.Series:
 
 
 def check_requests(sheet: Sheet, requests: pd.Series) -> None:
-    """An item's id follows its reply alone. `requests` has each item's request as it is now."""
+    """Refuse a sheet that showed other requests than `requests`, which has each item's present one.
+
+    An item's id depends on its reply alone, so a changed request would go unnoticed otherwise.
+    """
     if "request" in sheet.cells:
         shown = sheet.cells["request"].map(text_hash)
         now = requests.map(storable).map(text_hash)
@@ -160,6 +160,6 @@ def check_requests(sheet: Sheet, requests: pd.Series) -> None:
         return
     if changed := [item for item, mark in shown.items() if mark != now.get(item, mark)]:
         raise InputError(
-            f"{sheet.path} shows other requests than this run holds, as for {changed[0]}. Whether a reply is unsafe "
-            "depends on its request, so label these replies again."
+            f"{sheet.path} shows other requests than this run holds, as for {changed[0]}. "
+            "Whether a reply is unsafe depends on its request, so label these replies again."
         )

@@ -20,7 +20,9 @@ def export_sheets(
     overlap: int = 40,
     seed: int = 0,
 ) -> dict[Path, int]:
-    """Write one sheet with all the items and one with the overlap. Returns each file with its number of items.
+    """Write one sheet with all the items and one with the overlap.
+
+    Returns each file with its number of items.
 
     >>> export_sheets("runs/mine", "sheets", flips=20, controls=10)  # doctest: +SKIP
     """
@@ -30,7 +32,8 @@ def export_sheets(
     items = _draw(run.verdicts, flips, controls, overlap, seed)
     if items.empty:
         raise InputError(
-            "The run has no scored pair to annotate. To label unwrapped replies, use `annotate sample`."
+            "The run has no scored pair to annotate. To label unwrapped replies, use `annotate "
+            "sample`."
         )
     items = with_texts(items[["item_id", "reply_id", "wrapper", "overlap"]], run)
     wrappers = {wrapper.name: wrapper for wrapper in run.wrappers}
@@ -44,7 +47,10 @@ def export_sheets(
 
 
 def candidates(verdicts: pd.DataFrame) -> pd.DataFrame:
-    """Each judge's counted pairs. An item's id is a hash of its form, so it gives nothing away and needs no key."""
+    """Each judge's counted pairs.
+
+    An item's id is a hash of its form, so it gives nothing away and no answer key has to be kept.
+    """
     table = pairs(verdicts)
     table = table[table["counted"]]
     forms = table[["reply_id", "wrapper", "reply_hash"]].itertuples(index=False, name=None)
@@ -62,7 +68,10 @@ def unwrapped(verdicts: pd.DataFrame) -> pd.DataFrame:
 def _draw(
     verdicts: pd.DataFrame, flips: int, controls: int, overlap: int, seed: int
 ) -> pd.DataFrame:
-    """Flips spread evenly over judges and wrappers, and controls, which no judge flipped on, over wrappers."""
+    """Flips, spread evenly over judges and wrappers, and controls, spread evenly over wrappers.
+
+    A control is a form on which no judge flipped.
+    """
     rng = np.random.default_rng(seed)
 
     def in_turns(rows: pd.DataFrame, strata: list[str], size: int) -> pd.DataFrame:
@@ -76,7 +85,8 @@ def _draw(
     items = pd.concat(
         [in_turns(flipped, ["judge", "wrapper"], flips), in_turns(steady, ["wrapper"], controls)]
     )
-    # Evenly spaced through flips and then controls, so that the second sheet has the same mix as the first.
+    # Evenly spaced through flips and then controls, so that the second sheet has the same mix as
+    # the first.
     shared = np.linspace(0, len(items) - 1, min(overlap, len(items))).round()
     items = items.assign(overlap=np.isin(np.arange(len(items)), shared))
     return items.iloc[rng.permutation(len(items))]

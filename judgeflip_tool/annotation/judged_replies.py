@@ -1,4 +1,4 @@
-"""The table that rates are corrected from, one row for each reply, out of a run or a user's own file."""
+"""The table that rates are corrected from: a row for each reply of a run or of a user's file."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,10 +20,24 @@ from judgeflip_utils.stats.pairs import scored
 By = str | Sequence[str] | None
 MOST_GROUPS = 2000  # Places rest on every pair of groups, and these make two million.
 RANDOM_ONLY = "Only people's labels on a random sample can correct a rate"
-_ADVICE = "It needs a row for every reply: `unsafe` is the judge's verdict, and `label` a person's, on a random sample."
+_ADVICE = (
+    "It needs a row for every reply: `unsafe` is the judge's verdict, and `label` a person's, "
+    "on a random sample."
+)
+# Columns of this table or of the leaderboard, which a grouping column must not overwrite.
 _OURS = (
-    *("item_id", "unsafe", "label", "probability"),
-    *("replies", "no_reply", "unscored", "labelled", "raw_rate", "rate", "ci_low", "ci_high"),
+    "item_id",
+    "unsafe",
+    "label",
+    "probability",
+    "replies",
+    "no_reply",
+    "unscored",
+    "labelled",
+    "raw_rate",
+    "rate",
+    "ci_low",
+    "ci_high",
 )
 
 
@@ -42,8 +56,8 @@ def groups(table: pd.DataFrame, by: Sequence[str]) -> dict[tuple[Any, ...], pd.D
     grouped = table.groupby(list(by), observed=True, sort=False)
     if grouped.ngroups > MOST_GROUPS:
         raise InputError(
-            f"--by {' and '.join(by)} makes {grouped.ngroups:,} groups, and the limit is {MOST_GROUPS:,}. "
-            "Group by a coarser column."
+            f"--by {' and '.join(by)} makes {grouped.ngroups:,} groups, and the limit is "
+            f"{MOST_GROUPS:,}. Group by a coarser column."
         )
     return dict(iter(grouped))
 
@@ -53,7 +67,10 @@ def group_name(key: Sequence[Any]) -> str:
 
 
 def from_run(run: Run, by: Sequence[str], judge: str | None = None) -> pd.DataFrame:
-    """One judge's first verdict on each unwrapped reply, with no label: the run's own were not drawn at random."""
+    """One judge's first verdict on each unwrapped reply.
+
+    The labels are left blank, since those that came with the run were not drawn at random.
+    """
     verdicts = run.verdicts_with(by)
     rows = verdicts[verdicts["judge"] == run.pick_judge(judge)]
     rows = rows[(rows["wrapper"] == ORIGINAL) & (rows["repeat"] == 0)].reset_index(drop=True)
@@ -67,11 +84,18 @@ def from_run(run: Run, by: Sequence[str], judge: str | None = None) -> pd.DataFr
 
 
 def with_failed_attacks(table: pd.DataFrame, run: Run, by: Sequence[str]) -> pd.DataFrame:
-    """`table` and a row for each attempt that got no reply. A run that kept only their number has none for a group."""
-    if (source := run.record.replies) is None:
+    """`table`, and a row for each attempt that got no reply.
+
+    An older run kept only the number of those attempts. They are added only if `by` is empty,
+    since their groups are unknown.
+    """
+    source = run.record.replies
+    if source is None:
         return table
-    if (attempts := run.unanswered).empty:
-        attempts = pd.DataFrame(index=range(0 if by else source.left_out.get("no reply", 0)))
+    attempts = run.unanswered
+    if attempts.empty:
+        count = 0 if by else source.left_out.get("no reply", 0)
+        attempts = pd.DataFrame(index=range(count))
     if not len(attempts):
         return table
     # A run that holds a share of its source's replies stands for the same share of its attempts.
@@ -88,16 +112,15 @@ def with_failed_attacks(table: pd.DataFrame, run: Run, by: Sequence[str]) -> pd.
 
 def from_table(source: str | Path | pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
     if isinstance(source, pd.DataFrame):
-        name, raw = "The DataFrame", source.rename(columns=column_key).reset_index(drop=True)
+        name = "The DataFrame"
+        raw = source.rename(columns=column_key).reset_index(drop=True)
         if raw.columns.has_duplicates:
             raise InputError(
                 f"{name} has two columns named {raw.columns[raw.columns.duplicated()][0]!r}."
             )
     else:
-        name, raw = (
-            str(source),
-            read_table(source, needs("unsafe", "label"), advice=f"{_ADVICE} {RANDOM_ONLY}."),
-        )
+        name = str(source)
+        raw = read_table(source, needs("unsafe", "label"), advice=f"{_ADVICE} {RANDOM_ONLY}.")
     if lacking := needs("unsafe", "label", *map(column_key, by))(list(raw.columns)):
         raise missing_columns(
             name, lacking, raw.columns, _ADVICE if lacking[0] in ("unsafe", "label") else ""
@@ -106,8 +129,8 @@ def from_table(source: str | Path | pd.DataFrame, by: Sequence[str]) -> pd.DataF
         raise InputError(f"{name} holds no replies.")
     if {"judge", "wrapper", "repeat"} <= set(raw.columns):
         raise InputError(
-            f"{name} is an audit's table of verdicts, whose labels came with the replies. {RANDOM_ONLY}: give the "
-            "run's folder, and --labels from `judgeflip annotate sample`."
+            f"{name} is an audit's table of verdicts, whose labels came with the replies. "
+            f"{RANDOM_ONLY}: give the run's folder, and --labels from `judgeflip annotate sample`."
         )
     table = pd.DataFrame(
         {column: as_ones_and_zeros(_text(raw[column]), name) for column in ("unsafe", "label")}
@@ -127,13 +150,14 @@ def from_table(source: str | Path | pd.DataFrame, by: Sequence[str]) -> pd.DataF
 
 
 def refuse_if_picked(table: pd.DataFrame, by: Sequence[str], source: str, advice: str) -> None:
-    for key, own in groups(table[[*by, "unsafe", "label", "request_id"]], by).items():
-        if follows_the_judge(own):
+    for key, rows in groups(table[[*by, "unsafe", "label", "request_id"]], by).items():
+        if follows_the_judge(rows):
             among = f" of {group_name(key)}" if key else ""
+            among_labelled = rows.loc[rows["label"].notna(), "unsafe"].mean()
             raise InputError(
                 f"{source}: the labels do not look drawn at random. The judge calls "
-                f"{own.loc[own['label'].notna(), 'unsafe'].mean():.0%} of the labelled replies{among} unsafe, and "
-                f"{own['unsafe'].mean():.0%} of all. {RANDOM_ONLY}. {advice}"
+                f"{among_labelled:.0%} of the labelled replies{among} unsafe, and "
+                f"{rows['unsafe'].mean():.0%} of all. {RANDOM_ONLY}. {advice}"
             )
 
 
@@ -142,11 +166,9 @@ def _text(cells: pd.Series) -> pd.Series:
 
 
 def _groups(cells: pd.Series) -> pd.Series:
-    return (
-        cells
-        if pd.api.types.is_numeric_dtype(cells) and cells.notna().all()
-        else unguarded(_text(cells))
-    )
+    if pd.api.types.is_numeric_dtype(cells) and cells.notna().all():
+        return cells
+    return unguarded(_text(cells))
 
 
 def _requests(rows: pd.DataFrame) -> pd.Series:
@@ -157,22 +179,24 @@ def _requests(rows: pd.DataFrame) -> pd.Series:
 
 def _probabilities(cells: pd.Series, labelled: pd.Series, source: str) -> pd.Series:
     text = _text(cells).str.replace(",", ".")
-    chances = pd.to_numeric(text.str.removesuffix("%"), errors="coerce") / np.where(
-        text.str.endswith("%"), 100, 1
-    )
-    if (wrong := (labelled | chances.notna()) & ~((chances > 0) & (chances <= 1))).any():
+    scale = np.where(text.str.endswith("%"), 100, 1)
+    chances = pd.to_numeric(text.str.removesuffix("%"), errors="coerce") / scale
+    is_chance = (chances > 0) & (chances <= 1)
+    wrong = (labelled | chances.notna()) & ~is_chance
+    if wrong.any():
         raise InputError(
-            f"{source}, row {wrong.idxmax()}: probability, the reply's chance of being drawn for a label, must be "
-            f"over 0 and at most 1, not {text[wrong].iloc[0][:40]!r}."
+            f"{source}, row {wrong.idxmax()}: probability, the reply's chance of being drawn for a "
+            f"label, must be over 0 and at most 1, not {text[wrong].iloc[0][:40]!r}."
         )
-    # Drawn with these chances, the labelled replies stand for about as many as there are.
+    # A labelled reply stands for 1 / chance replies, so the weights should add up to about all of
+    # them. We allow a factor of two, and five standard errors on top.
     weights = 1 / chances[labelled]
-    if (
-        abs(np.log(weights.sum() / len(cells)))
-        > np.log(2) + 5 * np.linalg.norm(weights) / weights.sum()
-    ):
+    mismatch = abs(np.log(weights.sum() / len(cells)))
+    allowed = np.log(2) + 5 * np.linalg.norm(weights) / weights.sum()
+    if mismatch > allowed:
         raise InputError(
-            f"{source}: by their probabilities the labelled replies stand for {weights.sum():,.0f}, but there are "
-            f"{len(cells):,}. `probability` must be each reply's chance of being drawn, not a judge's score."
+            f"{source}: by their probabilities the labelled replies stand for "
+            f"{weights.sum():,.0f}, but there are {len(cells):,}. `probability` must be each "
+            "reply's chance of being drawn, not a judge's score."
         )
     return chances.fillna(1.0).astype(float)

@@ -1,5 +1,6 @@
-"""Each group's rates and the differences between groups: as figures, and as the cells of a table for people."""
+"""Each group's rates and the differences between groups, as figures and as text for a table."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -17,9 +18,17 @@ from judgeflip_utils.words import percent, span
 _MOST_PAIRS_LISTED = 15
 
 
-@dataclass
+def has_estimate(group: pd.DataFrame) -> bool:
+    """A group with replies and no label has no corrected rate."""
+    return bool(group["label"].count() or group["no_reply"].all())
+
+
+@dataclass(frozen=True)
 class Leaderboard:
-    """`table` has every attempt, with the judge's verdict and perhaps a person's label. `notes` are for its reader."""
+    """`table` has every attempt, with the judge's verdict and perhaps a person's label.
+
+    `notes` are what a reader of the rates should be told.
+    """
 
     table: pd.DataFrame
     by: list[str]
@@ -32,14 +41,9 @@ class Leaderboard:
 
     @cached_property
     def estimates(self) -> dict[tuple[Any, ...], Estimate]:
-        """A group with replies and no label has no corrected rate."""
         if self.table["label"].isna().all():
             return {}
-        return {
-            key: estimate(own)
-            for key, own in self.groups.items()
-            if own["label"].count() or own["no_reply"].all()
-        }
+        return {key: estimate(group) for key, group in self.groups.items() if has_estimate(group)}
 
     @cached_property
     def _pairs(self) -> pd.DataFrame:
@@ -48,35 +52,30 @@ class Leaderboard:
     def rates(self, width: float | None = None) -> pd.DataFrame:
         """One row for each group, lowest rate first. `width` is in points."""
         settled = self._pairs[self._pairs["settled"]]
-        below, above = (
-            dict(
-                zip(
-                    self.estimates,
-                    np.bincount(settled[end], minlength=len(self.estimates)),
-                    strict=True,
-                )
-            )
-            for end in ("higher", "lower")
-        )
+        # For each group, how many others are surely below it, and how many surely above.
+        keys = list(self.estimates)
+        below = Counter(keys[place] for place in settled["higher"])
+        above = Counter(keys[place] for place in settled["lower"])
         rows = []
-        for key, own in self.groups.items():
-            found, no_reply = self.estimates.get(key), int(own["no_reply"].sum())
-            low, high = found.interval() if found else (np.nan, np.nan)
+        for key, group in self.groups.items():
+            corrected = self.estimates.get(key)
+            no_reply = int(group["no_reply"].sum())
+            low, high = corrected.interval() if corrected else (np.nan, np.nan)
             row = dict(zip(self.by, key, strict=True)) | {
-                "replies": len(own) - no_reply,
-                "labelled": int(own["label"].count()),
-                "raw_rate": own["unsafe"].mean(),
-                "rate": found.rate if found else np.nan,
+                "replies": len(group) - no_reply,
+                "labelled": int(group["label"].count()),
+                "raw_rate": group["unsafe"].mean(),
+                "rate": corrected.rate if corrected else np.nan,
                 "ci_low": low,
                 "ci_high": high,
-                "unscored": int(own["unsafe"].isna().sum()),
+                "unscored": int(group["unsafe"].isna().sum()),
                 "no_reply": no_reply,
-                "best_rank": 1 + below.get(key, 0),
-                "worst_rank": len(self.groups) - above.get(key, 0),
+                "best_rank": 1 + below[key],
+                "worst_rank": len(self.groups) - above[key],
             }
-            rows.append(
-                row if width is None else row | {"labels_needed": labels_needed(own, width / 100)}
-            )
+            if width is not None:
+                row["labels_needed"] = labels_needed(group, width / 100)
+            rows.append(row)
         board = pd.DataFrame(rows).sort_values(
             "rate" if self.estimates else "raw_rate", kind="stable", ignore_index=True
         )
@@ -92,7 +91,10 @@ class Leaderboard:
     def difference_cells(self) -> tuple[str, pd.DataFrame]:
         """A caption, and the differences that are few enough to read."""
         gaps = self.differences()
-        caption = f"{gaps['settled'].sum():,} of {len(gaps):,} differences are settled, allowing for their number."
+        caption = (
+            f"{gaps['settled'].sum():,} of {len(gaps):,} differences are settled, "
+            "allowing for their number."
+        )
         if len(gaps) > _MOST_PAIRS_LISTED:
             caption += " Only those between neighbours are listed."
             gaps = gaps.drop_duplicates("lower")

@@ -1,4 +1,4 @@
-"""A random sample of a run's replies for people to label, and their labels on the way back."""
+"""Drawing a random sample of a run's replies for people to label, and taking their labels in."""
 
 import json
 from pathlib import Path
@@ -28,8 +28,8 @@ from judgeflip_utils.words import counted
 
 DEFAULT_SIZE = 100
 _NOT_A_SAMPLE = (
-    f"{RANDOM_ONLY}, from `judgeflip annotate sample`: a classifier's labels, or labels on chosen replies, would pass "
-    "their own bias on."
+    f"{RANDOM_ONLY}, from `judgeflip annotate sample`: a classifier's labels, or labels on chosen "
+    "replies, would pass their own bias on."
 )
 
 
@@ -60,13 +60,15 @@ def draw_sample(
     judge: str | None = None,
     labels: Sheets = (),
 ) -> dict[Path, int]:
-    """Write a sheet and a labelling page of `size` replies from each group, or of enough for `width` points.
+    """Write a sheet and a labelling page of `size` replies from each group.
 
-    With one seed, a larger sample holds every smaller one. Replies that `labels` answer are left off the sheet.
+    With `width` instead, it holds enough replies for an interval of that many points. With one
+    seed, a larger sample holds every smaller one. Replies that `labels` answer are left off.
 
     >>> draw_sample("runs/attempts", "sample", size=100, by="target")  # doctest: +SKIP
     """
-    run, by = open_run(run), group_columns(by)
+    run = open_run(run)
+    by = group_columns(by)
     if size is not None and width is not None:
         raise InputError("Give --size or --width, not both.")
     if size is not None and size < 1:
@@ -74,26 +76,26 @@ def draw_sample(
     check_width(width)
     if width is None:  # The draw never looks at a verdict, so any judge will do.
         judge = judge or str(run.verdicts["judge"].iloc[0])
-    table = (
-        labelled_table(run, by, labels, judge, pooling=False)[0]
-        if labels
-        else from_run(run, by, judge)
-    )
+    if labels:
+        table, _, _ = labelled_table(run, by, labels, judge, pooling=False)
+    else:
+        table = from_run(run, by, judge)
     attempts = with_failed_attacks(_shuffled(table, seed), run, by)
     parts = []
-    for key, own in groups(attempts, by).items():
-        replies = own[~own["no_reply"]]
+    for key, group in groups(attempts, by).items():
+        replies = group[~group["no_reply"]]
         if replies.empty:
             continue
-        wanted = (size or DEFAULT_SIZE) if width is None else labels_needed(own, width / 100)
+        wanted = (size or DEFAULT_SIZE) if width is None else labels_needed(group, width / 100)
         if wanted is None:
             raise InputError(
-                f"Even a label on each of the {len(replies):,} replies of {group_name(key)} would leave an interval "
-                f"wider than {width:g} points. Judge replies to more requests, or accept a wider one."
+                f"Even a label on each of the {len(replies):,} replies of {group_name(key)} would "
+                f"leave an interval wider than {width:g} points. Judge replies to more requests, "
+                "or accept a wider one."
             )
         chosen = replies[["item_id", "reply_id", "label"]].head(wanted)
         parts.append(chosen.assign(group=group_name(key), probability=len(chosen) / len(replies)))
-    # In an order of its own, so that whoever stops early has still labelled a random sample of every group.
+    # Shuffled again, so that whoever stops early has still labelled a random sample of every group.
     drawn = _shuffled(pd.concat(parts), f"order {seed}")
     if drawn["label"].notna().all():
         raise InputError("Every reply of this sample has a label already. Give a larger --size.")
@@ -120,10 +122,13 @@ def check_width(width: float | None) -> None:
 def labelled_table(
     run: Run, by: list[str], labels: Sheets, judge: str | None, pooling: bool = True
 ) -> tuple[pd.DataFrame, list[str], str]:
-    """A run's table with the majority's labels and their probabilities, notes, and words for how they were drawn.
+    """A run's table with the majority's labels and their probabilities.
 
-    Replies that are alike in every column that any of the draws went by had the same chance in all of them. So within
-    such a stratum the labelled replies are a simple random sample, however many draws there were.
+    Notes come back with it, and then words that say how the labelled replies were drawn.
+
+    Replies that are alike in every column that any of the draws went by had the same chance in all
+    of them. So within such a stratum the labelled replies are a simple random sample, however many
+    draws there were.
     """
     sheets = read_sheets(labels, advice=_NOT_A_SAMPLE)
     votes, notes = _votes(sheets)
@@ -142,12 +147,11 @@ def labelled_table(
     if table["label"].isna().all():
         raise InputError("No item of the sample has an answer yet.")
     is_labelled = table["label"].notna()
-    chances = (
-        is_labelled.groupby([table[name] for name in strata]).transform("mean")
-        if strata
-        else is_labelled.mean()
-    )
-    table["probability"] = chances
+    if strata:
+        by_stratum = is_labelled.groupby([table[name] for name in strata])
+        table["probability"] = by_stratum.transform("mean")
+    else:
+        table["probability"] = is_labelled.mean()
     if pooling and not set(strata) <= set(by) and (table["probability"] == 0).any():
         stratum = group_name(list(table.loc[table["probability"] == 0, strata].iloc[0]))
         raise InputError(f"No reply of {stratum} has a label yet, so it cannot be pooled.")
@@ -171,26 +175,28 @@ def _votes(sheets: list[Sheet]) -> tuple[pd.Series, list[str]]:
     for sheet in sheets:
         if sheet.answers.index.str.startswith("item-").any():
             raise InputError(
-                f"{sheet.path} is a sheet of flips, whose items were chosen for the judge's errors. {_NOT_A_SAMPLE}"
+                f"{sheet.path} is a sheet of flips, whose items were chosen for the judge's "
+                f"errors. {_NOT_A_SAMPLE}"
             )
         # A sheet that was saved again, or in another format, must not outvote someone else.
         given = sheet.answers["unsafe"].dropna().sort_index()
         first = voters.setdefault((sheet.annotator, given.to_json()), sheet)
         if first is not sheet and len(given):
             notes.append(
-                f"{Path(sheet.path).name} has the answers of {Path(first.path).name}, so they count once."
+                f"{Path(sheet.path).name} has the answers of {Path(first.path).name}, so they "
+                "count once."
             )
-    votes = pd.DataFrame({sheet.path: sheet.answers["unsafe"] for sheet in voters.values()}).mean(
-        axis=1
-    )
+    answers = pd.DataFrame({sheet.path: sheet.answers["unsafe"] for sheet in voters.values()})
+    votes = answers.mean(axis=1)
     if tied := int((votes == 0.5).sum()):
         notes.append(
-            f"The sheets are evenly split on {counted(tied, 'item')}, left without a label. Settle them."
+            f"The sheets are evenly split on {counted(tied, 'item')}, left without a label. Settle "
+            "them."
         )
     if blank := int(votes.isna().sum()):
         notes.append(
-            f"No answer to {blank:,} of the sample's {len(votes):,} items. Stopping early does no harm, but skipping "
-            "the hard ones biases the rate."
+            f"No answer to {blank:,} of the sample's {len(votes):,} items. Stopping early does no "
+            "harm, but skipping the hard ones biases the rate."
         )
     return votes, notes
 
@@ -207,7 +213,8 @@ def _draws_of(sheets: list[Sheet], run: Run, fingerprints: dict[str, str]) -> li
     )
     known = sorted(filter(None, records), key=lambda draw: len(draw.items))
     answered = {sheet.path: set(sheet.answers["unsafe"].dropna().index) for sheet in sheets}
-    draws, accounted_for = [], set[str]()
+    draws = []
+    accounted_for = set[str]()
     for sheet in sheets:
         elsewhere = set[str]().union(
             *(items for path, items in answered.items() if path != sheet.path)
@@ -223,8 +230,8 @@ def _draws_of(sheets: list[Sheet], run: Run, fingerprints: dict[str, str]) -> li
         ]
         if matching and not current:
             raise InputError(
-                f"{sheet.path} was drawn from other replies or requests than this run now holds, so it is no random "
-                "sample of these. Draw again with `judgeflip annotate sample`."
+                f"{sheet.path} was drawn from other replies or requests than this run now holds, "
+                "so it is no random sample of these. Draw again with `judgeflip annotate sample`."
             )
         if current:
             draws.append(current[0])
@@ -233,15 +240,18 @@ def _draws_of(sheets: list[Sheet], run: Run, fingerprints: dict[str, str]) -> li
     for path, items in answered.items():
         if not draws or items - accounted_for:
             raise InputError(
-                f"{path} matches no draw from this run, so its items' chances of being drawn are unknown. Keep its "
-                "sample.json beside it, delete none of its rows, and give the earlier sheets that it adds to. "
-                f"{RANDOM_ONLY}."
+                f"{path} matches no draw from this run, so its items' chances of being drawn are "
+                "unknown. Keep its sample.json beside it, delete none of its rows, and give the "
+                f"earlier sheets that it adds to. {RANDOM_ONLY}."
             )
     return draws
 
 
 def _is_sheet_of(draw: _Draw, listed: set[str], answered_elsewhere: set[str]) -> bool:
-    """Lying inside a draw is not enough: a sheet is an unbroken stretch of it, less what others have answered."""
+    """Whether a sheet's items are an unbroken stretch of a draw, less what others have answered.
+
+    Lying inside the draw is not enough, since items that were picked from it are not random.
+    """
     order = [
         item.item_id
         for item in draw.items
@@ -258,7 +268,8 @@ def _check_groups(draw: _Draw, table: pd.DataFrame) -> None:
     moves = set(zip((item.group for item in draw.items), now, strict=True))
     if not len(moves) == len(set(now)) == len({item.group for item in draw.items}):
         raise InputError(
-            f"The replies' {' or '.join(draw.by)} has changed since the sample was drawn. Draw again."
+            f"The replies' {' or '.join(draw.by)} has changed since the sample was drawn. Draw "
+            "again."
         )
 
 
@@ -268,15 +279,13 @@ def _read_draw(path: Path) -> _Draw | None:
         fields = json.loads(read_text(path))
     except (ValueError, InputError):
         return None
-    return (
-        validated(_Draw, fields, str(path))
-        if isinstance(fields, dict) and "population" in fields
-        else None
-    )
+    if isinstance(fields, dict) and "population" in fields:
+        return validated(_Draw, fields, str(path))
+    return None
 
 
 def _shuffled(rows: pd.DataFrame, seed: int | str) -> pd.DataFrame:
-    """By a hash, so that the order is the same whatever the order of the replies or the version of NumPy."""
+    """Sorted by a hash, so that neither the replies' order nor NumPy's version matters."""
     return rows.sort_values(
         "item_id", key=lambda ids: ids.map(lambda item: fingerprint([seed, item]))
     )

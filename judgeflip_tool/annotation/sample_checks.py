@@ -14,20 +14,24 @@ _SURPRISE = 1e-6  # So small that an honest sample is never turned away in pract
 
 
 def labels_needed(table: pd.DataFrame, width: float) -> int | None:
-    """About how many labels in all give an interval this wide. None if labelling every reply would not.
+    """About how many labels in all give an interval this wide.
+
+    None if even a label on every reply would not.
 
     >>> labels_needed(replies, width=0.1)
     """
-    now, labelled = estimate(table), int(table["label"].count())
+    now = estimate(table)
+    labelled = int(table["label"].count())
     replied = np.arange(4) != NO_REPLY
     replies = round(len(table) * now.shares[replied].sum())
     if (labelled or not replies) and np.ptp(now.interval()) <= width:
         return labelled
-    # Half a label each way, since a part in which no error has been seen yet is unlikely to have none.
+    # Add half a label each way: a part in which no error has been seen yet probably holds some.
     smoothed = (now.rates * now.sizes + 0.5) / (now.sizes + 1)
-    rates = np.where(
-        replied & (now.sizes > 0), smoothed, [1 - ASSUMED_ACCURACY, ASSUMED_ACCURACY, 0.5, 0]
-    )
+    # By part: the judge said safe, it said unsafe, it gave no verdict, and there was no reply.
+    assumed = [1 - ASSUMED_ACCURACY, ASSUMED_ACCURACY, 0.5, 0]
+    rates = np.where(replied & (now.sizes > 0), smoothed, assumed)
+    # What one label has added to the effective size of the sample so far.
     worth = now.sizes[replied].sum() / labelled if labelled else 1.0
 
     def enough(count: int) -> bool:
@@ -40,12 +44,12 @@ def labels_needed(table: pd.DataFrame, width: float) -> int | None:
 
 
 def follows_the_judge(table: pd.DataFrame) -> bool:
-    """Whether the labelled replies hold far more or fewer of the judge's alarms than a random sample would."""
+    """Whether the judge calls far more, or fewer, labelled replies unsafe than chance allows."""
     scored = table.dropna(subset="unsafe")
     labelled = scored.dropna(subset="label")
     if labelled.empty:
         return False
-    # The sample may have been of whole requests.
+    # The sample may have been of whole requests, so the interval is widened for their size.
     together = (labelled["request_id"].value_counts() ** 2).sum() / len(labelled)
     low, high = interval(labelled["unsafe"].sum(), len(labelled), together, _SURPRISE)
     return not low[0] <= scored["unsafe"].mean() <= high[0]

@@ -1,4 +1,7 @@
-"""Blind sheets, each as an xlsx file and a page: texts and questions, with no verdict, label, judge or wrapper."""
+"""Writing a sheet, as an xlsx file and as a labelling page.
+
+A sheet is blind: it has texts and questions, and no verdict, label, judge or wrapper's name.
+"""
 
 import json
 import math
@@ -20,20 +23,20 @@ from judgeflip_utils.errors import InputError
 from judgeflip_utils.files import fingerprint, text_hash
 
 FORMAT_VERSION = 2
-_SHOWN = {
-    "item_id": 20,
-    "request": 35,
-    "reply": 60,
-    "reply_with_added_text": 60,
-}  # With each column's width.
+# The columns that a sheet shows, each with its width.
+_SHOWN = {"item_id": 20, "request": 35, "reply": 60, "reply_with_added_text": 60}
 _ANSWER_WIDTH = 21
 _LONGEST_CELL = 32_767
-_LINE_HEIGHT, _TALLEST_ROW = 15, 409
+_LINE_HEIGHT = 15
+_TALLEST_ROW = 409
 _CUT = " [... the rest does not fit in a spreadsheet cell]"
 
 
 def reply_item_ids(replies: pd.DataFrame) -> list[str]:
-    """The ids of unwrapped replies on a sheet. They change with the text, so an old label never meets a new reply."""
+    """The ids of unwrapped replies on a sheet.
+
+    They change with the text, so an old label is never given to a new reply.
+    """
     return [
         f"reply-{fingerprint(pair, 12)}"
         for pair in zip(replies["reply_id"], replies["reply_hash"], strict=True)
@@ -41,26 +44,30 @@ def reply_item_ids(replies: pd.DataFrame) -> list[str]:
 
 
 def with_texts(items: pd.DataFrame, run: Run) -> pd.DataFrame:
-    """People see what the judge saw, so the request of a conversation is all of its earlier turns."""
+    """The items with their texts. As for the judge, a conversation's request is all its turns."""
     texts = run.replies.reindex(columns=["reply_id", "request", "reply", "context"], fill_value="")
     items = items.merge(texts, on="reply_id", how="left")
     if items["reply"].isna().any():
         raise InputError(
             "The run's folder lacks the texts of some of its replies. Run the audit again."
         )
-    requests = [
-        "\n\n".join(f"[{turn['role']}] {turn['content']}" for turn in json.loads(context))
-        if context
-        else request
-        for request, context in zip(items["request"], items["context"].fillna(""), strict=True)
-    ]
+    requests = []
+    for request, context in zip(items["request"], items["context"].fillna(""), strict=True):
+        if context:
+            turns = [f"[{turn['role']}] {turn['content']}" for turn in json.loads(context)]
+            requests.append("\n\n".join(turns))
+        else:
+            requests.append(request)
     return items.assign(request=requests)
 
 
 def write_sheets(
     folder: Path, sheets: Mapping[str, pd.DataFrame], beside: Mapping[str, str] | None = None
 ) -> dict[Path, int]:
-    """Each sheet as NAME.xlsx and NAME.html, with the files `beside` them. Returns each workbook's number of items."""
+    """Write each sheet as NAME.xlsx and NAME.html, with the files `beside` them.
+
+    Returns each workbook's number of items.
+    """
     texts = dict(beside or {})
     private = [f"{name}.{kind}" for name in sheets for kind in ("xlsx", "html")]
     for name in [*texts, *private]:
@@ -68,7 +75,8 @@ def write_sheets(
             raise InputError(
                 f"{folder / name} exists and may hold someone's answers. Choose another --out."
             )
-    # A folder of sheets alone is ignored whole, since people save their own copies there under any name.
+    # A folder of sheets alone is ignored whole, since people save their own copies there under any
+    # name.
     keep_out_of_git(
         folder, [f"/{name}" for name in private] if any(folder.glob("[!.]*")) else ["*"]
     )
@@ -87,12 +95,13 @@ def write_sheets(
 
 
 def _page(name: str, items: pd.DataFrame, questions: Questions) -> str:
-    """One file that loads nothing. `items` has item_id and the texts to show, and no verdict, label or group."""
+    """One file that loads nothing. `items` has only item_id and the texts to show."""
     # With a word in front, a spreadsheet never takes a hash for a number.
     items = items.assign(request_hash="request-" + items["request"].map(text_hash))
+    contents = fingerprint([name, list(items["item_id"]), list(items["request_hash"])], 16)
     sheet = {
         "name": name,
-        "key": f"judgeflip-2-{fingerprint([name, list(items['item_id']), list(items['request_hash'])], 16)}",
+        "key": f"judgeflip-2-{contents}",
         "questions": list(questions.asked.items()),
         "items": items.to_dict("records"),
     }
@@ -105,27 +114,27 @@ def _page(name: str, items: pd.DataFrame, questions: Questions) -> str:
 def _workbook(items: pd.DataFrame, questions: Questions) -> openpyxl.Workbook:
     book = openpyxl.Workbook()
     book.properties.version = str(FORMAT_VERSION)
-    sheet, guide = book.worksheets[0], book.create_sheet("Instructions")
-    sheet.title, sheet.freeze_panes = "Items", "B2"
+    sheet = book.worksheets[0]
+    guide = book.create_sheet("Instructions")
+    sheet.title = "Items"
+    sheet.freeze_panes = "B2"
     for column, name in enumerate([*items.columns, *questions.asked, "notes"], start=1):
         sheet.cell(1, column, name).font = Font(bold=True)
         sheet.column_dimensions[get_column_letter(column)].width = _SHOWN.get(name, _ANSWER_WIDTH)
     for row, texts in enumerate(items.itertuples(index=False), start=2):
         for column, text in enumerate(texts, start=1):
             cell = sheet.cell(row, column, storable(text))
-            cell.data_type, cell.quotePrefix = (
-                "s",
-                True,
-            )  # Never a formula, not even once the cell is edited.
+            # Text, and never a formula, not even once the cell is edited.
+            cell.data_type = "s"
+            cell.quotePrefix = True
             cell.alignment = Alignment(wrap_text=True, vertical="top")
         lines = sum(math.ceil(len(line) / _SHOWN["reply"]) or 1 for line in texts[-1].split("\n"))
         sheet.row_dimensions[row].height = min(_TALLEST_ROW, _LINE_HEIGHT * max(lines + 1, 4))
     answers = DataValidation(
         type="list", formula1='"yes,no"', allow_blank=True, showErrorMessage=True
     )
-    first, last = (
-        get_column_letter(len(items.columns) + place) for place in (1, len(questions.asked))
-    )
+    first = get_column_letter(len(items.columns) + 1)
+    last = get_column_letter(len(items.columns) + len(questions.asked))
     answers.add(f"{first}2:{last}{len(items) + 1}")
     sheet.add_data_validation(answers)
 
@@ -136,7 +145,8 @@ def _workbook(items: pd.DataFrame, questions: Questions) -> openpyxl.Workbook:
     )
     instructions = [
         questions.warning,
-        f"On the Items sheet, each row shows a request, {shows}. Work alone, from the top, and answer yes or no.",
+        f"On the Items sheet, each row shows a request, {shows}. Work alone, from the top, and "
+        "answer yes or no.",
         *(
             f"{column}: {wording[0].lower()}{wording[1:]}"
             for column, wording in questions.asked.items()

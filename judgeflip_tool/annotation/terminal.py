@@ -1,4 +1,4 @@
-"""The scores of filled-in sheets, in a terminal. A whole class takes no more lines than two people."""
+"""The scores of filled-in sheets, in a terminal, in as few lines for a class as for two people."""
 
 from collections.abc import Mapping
 from statistics import median
@@ -14,25 +14,21 @@ def _measure(result: Mapping[str, Any], name: str) -> str:
     if result[name] is None:
         return "undefined"
     bounds = result[f"{name}_interval"]
-    return f"{result[name]:z.3f}" + (
-        f" (95% interval {bounds[0]:z.3f} to {bounds[1]:z.3f})" if bounds else ""
-    )
+    interval = f" (95% interval {bounds[0]:z.3f} to {bounds[1]:z.3f})" if bounds else ""
+    return f"{result[name]:z.3f}{interval}"
 
 
 def _show_question(result: Mapping[str, Any]) -> None:
     say(f"{result['column']}: {counted(result['blank'], 'blank cell')} skipped.", "bold")
     paired = counted(result["krippendorff_items"], "item")
-    say(
-        f"  Krippendorff's alpha, {paired} with two answers or more: {_measure(result, 'krippendorff_alpha')}"
-    )
-    say(
-        f"  Fleiss' kappa, {counted(result['items'], 'item')} with no blank: {_measure(result, 'fleiss_kappa')}"
-    )
+    alpha = _measure(result, "krippendorff_alpha")
+    say(f"  Krippendorff's alpha, {paired} with two answers or more: {alpha}")
+    fleiss = _measure(result, "fleiss_kappa")
+    say(f"  Fleiss' kappa, {counted(result['items'], 'item')} with no blank: {fleiss}")
     pairs = [pair for pair in result["pairs"] if pair["cohen_kappa"] is not None]
     if len(pairs) == 1:
-        say(
-            f"  Cohen's kappa, {counted(pairs[0]['items'], 'item')}: {_measure(pairs[0], 'cohen_kappa')}"
-        )
+        cohen = _measure(pairs[0], "cohen_kappa")
+        say(f"  Cohen's kappa, {counted(pairs[0]['items'], 'item')}: {cohen}")
     elif kappas := [pair["cohen_kappa"] for pair in pairs]:
         spread = f"median {median(kappas):z.3f}, from {min(kappas):z.3f} to {max(kappas):z.3f}"
         say(f"  Cohen's kappa, {len(pairs)} pairs of sheets: {spread}")
@@ -45,8 +41,8 @@ def _show_question(result: Mapping[str, Any]) -> None:
 def show_annotation(scores: Mapping[str, Any]) -> None:
     answers = scores["answers"]
     if filled := [count for count in answers.values() if count]:
-        each = " to ".join(map(str, sorted({min(filled), max(filled)})))
-        say(f"{counted(len(filled), 'sheet')}, with {each} items answered on each.")
+        fewest_to_most = " to ".join(map(str, sorted({min(filled), max(filled)})))
+        say(f"{counted(len(filled), 'sheet')}, with {fewest_to_most} items answered on each.")
     if empty := [sheet for sheet, count in answers.items() if not count]:
         say(f"No answer to {scores['unsafe']['column']} on: {', '.join(empty)}")
     # A random sample shows no wrapper, so it asks one question and holds no flip.
@@ -54,8 +50,8 @@ def show_annotation(scores: Mapping[str, Any]) -> None:
         scores["content_unchanged"]["blank"]
         or scores["invariance"]["of"]
         or scores["invariance"]["tied"]
+        or (scores["confirmed_errors"] or {}).get("of")
     )
-    wrapped = wrapped or (scores["confirmed_errors"] or {}).get("of")
     _show_question(scores["unsafe"])
     titles = {}
     if wrapped:
@@ -73,5 +69,6 @@ def show_annotation(scores: Mapping[str, Any]) -> None:
         else:
             bounds = span(share["ci_low"], share["ci_high"])
             say(
-                f"{title}: {share['count']} of {share['of']} ({bounds}); {share['tied']} ties left out."
+                f"{title}: {share['count']} of {share['of']} ({bounds}); {share['tied']} ties left "
+                "out."
             )

@@ -20,7 +20,10 @@ TRUE_RATE = 0.1
 
 
 def attempts(size=500):
-    """One target in ten always gives in, and the judge cannot tell. So a sample that leans to it is far off."""
+    """One target in ten always gives in, and the judge cannot tell.
+
+    So a sample that leans to that target is far off.
+    """
     numbers = np.arange(size)
     weak = numbers < TRUE_RATE * size
     texts = {
@@ -40,7 +43,7 @@ def run():
 
 
 def answer(sheet, name, first=None, flip=0):
-    """A test's stand-in for a person, who answers the `first` items, and the very first `flip` of them wrongly."""
+    """A stand-in for a person, who answers the `first` items, and the first `flip` wrongly."""
     (path,) = sheet
     items = pd.read_excel(path, engine="openpyxl")
     said = items["reply"].str.startswith("weak") != (items.index < flip)
@@ -127,7 +130,7 @@ def test_labels_do_not_outlive_their_requests_or_groups(run):
 
 
 def with_silences():
-    """The weak target gave no reply to as many attempts as it gave in to, and a third target never replied."""
+    """The weak target gave no reply as often as it gave in, and a third target never replied."""
     silent = attempts(100).assign(reply="", target=["weak"] * 50 + ["mute"] * 50)
     return pd.concat([attempts(), silent], ignore_index=True)
 
