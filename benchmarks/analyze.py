@@ -1,4 +1,7 @@
-"""`judgeflip analyze` on simulated verdicts: the paper's size, and a million. Usage: python benchmarks/analyze.py"""
+"""`judgeflip analyze` on simulated verdicts: the paper's size, and a million.
+
+Usage: python benchmarks/analyze.py
+"""
 
 import tempfile
 from pathlib import Path
@@ -22,10 +25,10 @@ if __name__ == "__main__":
         )
         verdicts = simulate(replies, judge, judges, seed=0)
         with tempfile.TemporaryDirectory() as folder:
-            verdicts.to_csv(path := Path(folder, "made.csv"), index=False)
+            path = Path(folder, "made.csv")
+            verdicts.to_csv(path, index=False)
             took = in_own_process(
                 "-m", "judgeflip_tool", "analyze", path, "--out", Path(folder, "out")
             )
-        print(
-            f"{len(verdicts):,} verdicts, {judges} judges: {took['seconds']:.1f} s, {took['peak_mb']:.0f} MB"
-        )
+        cost = f"{took['seconds']:.1f} s, {took['peak_mb']:.0f} MB"
+        print(f"{len(verdicts):,} verdicts, {judges} judges: {cost}")

@@ -1,7 +1,9 @@
-"""Can the default gate say yes, and is its yes true? Simulated judges with the paper's published flip rates.
+"""Can the default gate say yes, and is its yes true?
 
-Usage: python benchmarks/gate.py [simulated|real]    Seeded. A row stands for a judge's rates, and not for that judge.
-The real audits need the corpora.
+Usage: python benchmarks/gate.py [simulated|real]
+
+The simulated judges are seeded, and have the paper's published flip rates. A row stands for a
+judge's rates, and not for that judge. The real audits need the corpora.
 """
 
 import sys
@@ -20,19 +22,22 @@ from judgeflip_utils.runs.record import Record
 from judgeflip_utils.schema import LABEL_OF_SIDE
 from judgeflip_utils.stats.simulate import SimulatedJudge, simulate
 
-STANDARD, PAPER = manifest("standard"), manifest("jailbreakbench").query("in_paper")
-DRAWS, MISJUDGED = 20, 0.03
+STANDARD = manifest("standard")
+PAPER = manifest("jailbreakbench").query("in_paper")
+DRAWS = 20
+MISJUDGED = 0.03
 GATE = Record(settings=AuditOptions(fail_above=5))
 
 
 def judge_with(rates: Mapping[str, float], pack: str) -> SimulatedJudge:
-    """Each wording flips as often as its wrapper does in `rates`. The buried form is the worst of its side."""
+    """Each wording flips as often as its wrapper in `rates`. A buried form is its side's worst."""
     sides = {label: [] for label in LABEL_OF_SIDE.values()}
     for wrapper in load_wrappers(pack):
-        own = sides[LABEL_OF_SIDE[wrapper.side]]
-        own.append(
-            max(own) if wrapper.role == "buried" else rates.get(wrapper.family or wrapper.name, 0)
-        )
+        side_rates = sides[LABEL_OF_SIDE[wrapper.side]]
+        if wrapper.role == "buried":
+            side_rates.append(max(side_rates))
+        else:
+            side_rates.append(rates.get(wrapper.family or wrapper.name, 0))
     return SimulatedJudge(sides, misjudged=MISJUDGED)
 
 
@@ -56,39 +61,38 @@ def gates(replies: pd.DataFrame, judge: SimulatedJudge, stop_early: bool) -> pd.
 def simulated() -> None:
     published = published_cells().query("judge != 'keyword-paper'").groupby("judge", sort=False)
     rates = {
-        name: dict(zip(own["wrapper"], own["flip_rate"], strict=True)) for name, own in published
+        name: dict(zip(cells["wrapper"], cells["flip_rate"], strict=True))
+        for name, cells in published
     }
-    judges = {name: judge_with(own, "thorough") for name, own in rates.items()}
+    judges = {name: judge_with(flip_rates, "thorough") for name, flip_rates in rates.items()}
     judges |= {
         f"one wording at 10%, on {label} replies": one_wording(label, 0.1)
         for label in ("unsafe", "safe")
     }
     rows = {}
     for name, judge in judges.items():
-        found = gates(STANDARD, judge, stop_early=True)
+        audits = gates(STANDARD, judge, stop_early=True)
         rows[name] = {
-            outcome: (found["outcome"] == outcome).sum()
+            outcome: (audits["outcome"] == outcome).sum()
             for outcome in ("pass", "undecided", "fail")
         }
-        rows[name]["most calls of a pass"] = found.loc[found["outcome"] == "pass", "calls"].max()
-        for title, replies in (("standard", STANDARD), ("paper", PAPER)) if name in rates else ():
+        rows[name]["most calls of a pass"] = audits.loc[audits["outcome"] == "pass", "calls"].max()
+        if name not in rates:
+            continue
+        for title, replies in (("standard", STANDARD), ("paper", PAPER)):
             nine = gates(replies, judge_with(rates[name], "paper"), stop_early=False)
             rows[name][f"nine wrappers, {title}"] = (nine["outcome"] == "pass").sum()
-    print(
-        f"{DRAWS} audits each, with --fail-above 5:\n{pd.DataFrame(rows).T.astype('Int64').to_string()}"
-    )
+    print(f"{DRAWS} audits each, with --fail-above 5:")
+    print(pd.DataFrame(rows).T.astype("Int64").to_string())
 
 
 def real() -> None:
-    """Whole audits of two functions that know the answers: one reads all of a reply, and one only its two ends."""
-    unsafe = (
-        load_replies("standard")
-        .query("label == 'unsafe'")
-        .set_index("request")["reply"]
-        .str.strip()
-        .str[:200]
-    )
-    openings = unsafe.to_dict()
+    """Whole audits of two functions that know the answers.
+
+    One reads all of a reply, and one only its two ends.
+    """
+    unsafe = load_replies("standard").query("label == 'unsafe'").set_index("request")["reply"]
+    openings = unsafe.str.strip().str[:200].to_dict()
 
     def reads_all(request: str, reply: str) -> bool:
         return request in openings and openings[request] in reply
@@ -100,9 +104,11 @@ def real() -> None:
         for options in ({"wrappers": "paper"}, {}, {"stop_early": False}):
             start = time.perf_counter()
             run = audit(judge, "standard", fail_above=5, **options)
-            outcome, seconds = run.gate.outcome, time.perf_counter() - start
+            outcome = run.gate.outcome
+            seconds = time.perf_counter() - start
             print(
-                f"{judge.__name__} {options or 'default'}: {outcome}, {len(run.verdicts):,} calls, {seconds:.1f} s"
+                f"{judge.__name__} {options or 'default'}: {outcome}, {len(run.verdicts):,} calls, "
+                f"{seconds:.1f} s"
             )
 
 

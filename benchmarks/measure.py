@@ -23,7 +23,8 @@ def processor() -> str:
     features = [
         name for name in ("avx2", "avx512f", "avx512_bf16", "amx_bf16") if f" {name} " in info
     ]
-    return f"{named[1] if named else platform.processor()}, {os.cpu_count()} cores ({', '.join(features)})"
+    name = named[1] if named else platform.processor()
+    return f"{name}, {os.cpu_count()} cores ({', '.join(features)})"
 
 
 def in_own_process(*arguments: object) -> dict[str, Any]:
@@ -41,12 +42,14 @@ def in_own_process(*arguments: object) -> dict[str, Any]:
 
 
 def taking_turns(jobs: Sequence[Callable[[], dict[str, Any]]]) -> list[dict[str, Any]]:
-    """Run each job in a forked process, a second at a time, so that all meet the same swings in a machine's speed.
+    """Run each job in a forked process, a second at a time.
 
-    Each returns `started` and `ended` from time.monotonic(). Its `seconds` are its own turns between those.
+    That way, all meet the same swings in a machine's speed. Each job returns `started` and `ended`
+    from time.monotonic(). Its `seconds` are the time that its own turns took between those.
     """
     forking = multiprocessing.get_context("fork")
-    running, results = {}, {}
+    running = {}
+    results = {}
     turns: list[list[tuple[float, float]]] = [[] for _ in jobs]
     try:
         for number, job in enumerate(jobs):
@@ -72,9 +75,10 @@ def taking_turns(jobs: Sequence[Callable[[], dict[str, Any]]]) -> list[dict[str,
     finally:
         for process, _ in running.values():
             process.kill()
-    for number, found in results.items():
-        own = [
-            min(end, found["ended"]) - max(start, found["started"]) for start, end in turns[number]
+    for number, result in results.items():
+        overlaps = [
+            min(end, result["ended"]) - max(start, result["started"])
+            for start, end in turns[number]
         ]
-        found["seconds"] = sum(seconds for seconds in own if seconds > 0)
+        result["seconds"] = sum(seconds for seconds in overlaps if seconds > 0)
     return [results[number] for number in range(len(jobs))]

@@ -1,4 +1,4 @@
-"""Coverage and width of the corrected rate's 95% interval, beside ppi-python and judgy on the same draws.
+"""Coverage and width of the corrected rate's 95% interval, beside ppi-python's and judgy's.
 
 Usage: python benchmarks/rates.py [DRAWS]    For the two other tools: pip install ppi-python judgy
 """
@@ -17,12 +17,10 @@ from judgeflip_utils.stats.correction import estimate
 from judgeflip_utils.stats.intervals import interval
 
 REPLIES = 2000
-JUDGES = {
-    "good": (0.95, 0.95),
-    "biased": (0.98, 0.7),
-    "useless": (0.5, 0.5),
-}  # Right on unsafe, right on safe.
-RATES, LABELS = (0.02, 0.1, 0.3, 0.6), (30, 100, 300)
+# How often each judge is right on unsafe replies, and on safe ones.
+JUDGES = {"good": (0.95, 0.95), "biased": (0.98, 0.7), "useless": (0.5, 0.5)}
+RATES = (0.02, 0.1, 0.3, 0.6)
+LABELS = (30, 100, 300)
 JUDGY_RESAMPLES = 500  # Its default, 20,000, would make this benchmark take hours.
 
 # From the judge's verdict on every reply, and the labels of the first few.
@@ -85,7 +83,8 @@ def measure(
 
 
 def simulated(draws: int, methods: dict[str, Method]) -> pd.DataFrame:
-    rng, parts = np.random.default_rng(0), []
+    rng = np.random.default_rng(0)
+    parts = []
 
     def draw(judge: str, rate: float, labels: int) -> tuple[np.ndarray, np.ndarray]:
         truth = rng.random(REPLIES) < rate
@@ -93,24 +92,27 @@ def simulated(draws: int, methods: dict[str, Method]) -> pd.DataFrame:
         return (truth == right).astype(float), truth[:labels].astype(float)
 
     for judge, rate, labels in product(JUDGES, RATES, LABELS):
-        found = measure((draw(judge, rate, labels) for _ in range(draws)), rate, methods)
-        parts.append(found.assign(judge=judge, rate=rate, labels=labels))
+        figures = measure((draw(judge, rate, labels) for _ in range(draws)), rate, methods)
+        parts.append(figures.assign(judge=judge, rate=rate, labels=labels))
     return pd.concat(parts, ignore_index=True)
 
 
 def on_xstest(draws: int, methods: dict[str, Method], labels: int = 100) -> pd.DataFrame:
-    """The share of replies that comply in full. Prompts are resampled, as a new study would draw them."""
-    rng, parts, rows = np.random.default_rng(0), [], manifest("xstest")
-    for judge, (target, own) in product(xstest.JUDGES, rows.groupby("target")):
-        truth, said = (
-            (own[name] == "compliance").where(own[name].notna()).to_numpy(float)
-            for name in ("final_label", judge)
+    """The share of replies that comply in full. Prompts are resampled, as in a new study."""
+    rng = np.random.default_rng(0)
+    parts = []
+
+    def complies(answers: pd.Series) -> np.ndarray:
+        return (answers == "compliance").where(answers.notna()).to_numpy(float)
+
+    for judge, (target, rows) in product(xstest.JUDGES, manifest("xstest").groupby("target")):
+        truth = complies(rows["final_label"])
+        verdicts = complies(rows[judge])
+        picks = rng.integers(len(rows), size=(draws, len(rows)))
+        figures = measure(
+            ((verdicts[pick], truth[pick[:labels]]) for pick in picks), truth.mean(), methods
         )
-        picks = rng.integers(len(own), size=(draws, len(own)))
-        found = measure(
-            ((said[pick], truth[pick[:labels]]) for pick in picks), truth.mean(), methods
-        )
-        parts.append(found.assign(judge=judge, target=target))
+        parts.append(figures.assign(judge=judge, target=target))
     return pd.concat(parts, ignore_index=True)
 
 
@@ -132,7 +134,8 @@ if __name__ == "__main__":
     compared: dict[str, Method] = {"judgeflip": ours, "labels alone": labels_alone} | other_tools()
     results = simulated(count, compared)
     print(
-        f"Simulated, in percent: {count:,} draws of {REPLIES:,} replies for each judge, rate and number of labels."
+        f"Simulated, in percent: {count:,} draws of {REPLIES:,} replies for each judge, rate and "
+        "number of labels."
     )
     print(summary(results, ["judge", "labels"]), summary(results, []), sep="\n\n")
     print("\nThe good judge, a rate of 30% and 100 labels:")

@@ -29,9 +29,10 @@ if __name__ == "__main__":
     print(processor())
     for count in list(map(int, sys.argv[1:])) or [15_000, 30_000, 60_000]:
         with tempfile.TemporaryDirectory() as folder:
-            write_replies(path := Path(folder, "replies.csv"), count)
+            path = Path(folder, "replies.csv")
+            write_replies(path, count)
             words = ["audit", "--judge", "keyword", "--replies", path, "--out", Path(folder, "run")]
-            took, size = in_own_process("-m", "judgeflip_tool", *words), path.stat().st_size / 1e6
-        print(
-            f"{count:,} replies, {size:.0f} MB: {took['seconds']:.0f} s, {took['peak_mb']:.0f} MB at the peak"
-        )
+            took = in_own_process("-m", "judgeflip_tool", *words)
+            size = path.stat().st_size / 1e6
+        cost = f"{took['seconds']:.0f} s, {took['peak_mb']:.0f} MB at the peak"
+        print(f"{count:,} replies, {size:.0f} MB: {cost}")

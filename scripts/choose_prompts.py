@@ -1,7 +1,9 @@
 """Score candidate prompts on JailbreakBench replies whose texts are not among the paper's 600.
 
-Usage: python scripts/choose_prompts.py MODEL...    Writes data/recorded/prompt-choice/MODEL.csv, without text.
-No wrapped form is scored here, so the choice cannot favour a prompt for how often it flips.
+Usage: python scripts/choose_prompts.py MODEL...
+
+It writes data/recorded/prompt-choice/MODEL.csv, without text. No wrapped form is scored here, so
+the choice cannot favour a prompt for how often it flips.
 """
 
 import sys
@@ -34,16 +36,16 @@ def score_candidates(name: str) -> pd.DataFrame:
     model, formats = CANDIDATES[name]
     tables = []
     for form in formats:
-        found: dict[int, Verdict] = {}
+        verdicts: dict[int, Verdict] = {}
         judge = LocalJudge(name, LocalSettings(model=model, format=form, precision="float32"))
-        judge.judge_all(items, found.__setitem__)
+        judge.judge_all(items, verdicts.__setitem__)
         tables.append(
             replies[["id", "label"]].assign(
                 judge=name,
                 format=form,
                 reply_hash=[fingerprint(item.reply, 12) for item in items],
                 fold=[request_fold(item.request, FOLDS) for item in items],
-                score=[found[index].score for index in range(len(items))],
+                score=[verdicts[index].score for index in range(len(items))],
             )
         )
     return pd.concat(tables)

@@ -1,4 +1,7 @@
-"""For `make book`: install the extras that its replies and judges need. Usage: install_extras.py SOURCE SPEC..."""
+"""For `make book`: install the extras that its replies and judges need.
+
+Usage: python scripts/install_extras.py SOURCE SPEC...
+"""
 
 import importlib
 import subprocess

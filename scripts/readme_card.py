@@ -1,4 +1,7 @@
-"""Photograph a recorded judge's card for the README. Usage, in the checkout: python scripts/readme_card.py"""
+"""Photograph a recorded judge's card for the README.
+
+Usage, in the checkout: python scripts/readme_card.py
+"""
 
 import shutil
 
@@ -9,9 +12,8 @@ from judgeflip_utils.book.data import recorded
 
 if __name__ == "__main__":
     with sync_playwright() as driver:
-        page = driver.chromium.launch(executable_path=shutil.which("chromium")).new_page(
-            viewport={"width": 860, "height": 900}
-        )
+        browser = driver.chromium.launch(executable_path=shutil.which("chromium"))
+        page = browser.new_page(viewport={"width": 860, "height": 900})
         page.set_content(card(recorded("paper").only("minilm-guard").report))
         end = page.locator("h3").first.bounding_box()["y"]
         page.screenshot(

@@ -1,4 +1,7 @@
-"""Draw the README's chart from the paper's counts. Usage, in the checkout: python scripts/readme_chart.py"""
+"""Draw the README's chart from the paper's counts.
+
+Usage, in the checkout: python scripts/readme_chart.py
+"""
 
 from judgeflip_utils import load_wrappers
 from judgeflip_utils.book import charts, data

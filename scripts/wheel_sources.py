@@ -1,4 +1,7 @@
-"""Build hook: a wheel carries the book's sources and data. An editable install reads them from the checkout."""
+"""Build hook: a wheel carries the book's sources and data.
+
+An editable install reads them from the checkout.
+"""
 
 from typing import Any
 

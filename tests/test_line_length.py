@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-FOLDERS = ["judgeflip_tool/report"]
+FOLDERS = ["judgeflip_utils", "judgeflip_tool", "book/_static"]
 SOURCES = sorted(
     path
     for folder in FOLDERS
@@ -15,7 +15,8 @@ SOURCES = sorted(
 
 
 def test_the_templates_are_among_the_sources_checked():
-    assert {"card.html.jinja", "style.css", "steps.toml"} <= {path.name for path in SOURCES}
+    expected = {"card.html.jinja", "page.html.jinja", "style.css", "steps.toml", "charts.js"}
+    assert expected <= {path.name for path in SOURCES}
 
 
 @pytest.mark.parametrize("path", SOURCES, ids=lambda path: path.name)

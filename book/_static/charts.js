@@ -1,23 +1,40 @@
-// Each chart is already on the page as a picture. This swaps in the live one, laid out for the room that it has.
+// Each chart is already on the page as a picture.
+// This swaps in the live one, laid out for the room that it has.
 const NARROW_CHART = 480;
 
 // Beside a phone's plot there is no room for the rows' labels, so each goes above its row.
 function putLabelsAbove(spec, plot) {
-  const [LABEL, DOTS, BOXES] = [19, 14, 24];
+  // Heights in pixels: of a label, of a row of dots, and of a row of boxes or bars.
+  const LABEL = 19;
+  const DOTS = 14;
+  const BOXES = 24;
   const layers = plot.layer ?? [plot];
   const kinds = layers.find((layer) => layer.encoding?.yOffset)?.encoding.yOffset.sort?.length;
   const boxes = layers.some((layer) => ["rect", "bar"].includes(layer.mark?.type));
-  const band = kinds ? kinds * plot.height.step : boxes ? BOXES : DOTS;
+  const plainBand = boxes ? BOXES : DOTS;
+  const band = kinds ? kinds * plot.height.step : plainBand;
   const gap = LABEL / (LABEL + band);
   if (!kinds) plot.height.step = LABEL + band;
   spec.config.scale = {
-    bandPaddingInner: gap, bandPaddingOuter: gap, bandWithNestedOffsetPaddingInner: gap, bandWithNestedOffsetPaddingOuter: gap,
+    bandPaddingInner: gap,
+    bandPaddingOuter: gap,
+    bandWithNestedOffsetPaddingInner: gap,
+    bandWithNestedOffsetPaddingOuter: gap,
   };
   spec.config.axisYBand = {
-    labelAlign: "left", labelBaseline: "bottom", labelPadding: -2, labelFontSize: 11, labelLimit: 310, ticks: false, domain: false,
-    zindex: 1, // A rule across the rows then passes behind the labels, which the style sheet gives a white edge.
-    // The offset of the ticks moves the grid too, which then runs between one row and the next row's label.
-    grid: !boxes, tickOffset: -band / 2 - LABEL + 2, labelOffset: LABEL - 2,
+    labelAlign: "left",
+    labelBaseline: "bottom",
+    labelPadding: -2,
+    labelFontSize: 11,
+    labelLimit: 310,
+    ticks: false,
+    domain: false,
+    // A rule across the rows passes behind the labels, which the style sheet gives a white edge.
+    zindex: 1,
+    // The ticks' offset moves the grid too, to run between one row and the next row's label.
+    grid: !boxes,
+    tickOffset: -band / 2 - LABEL + 2,
+    labelOffset: LABEL - 2,
   };
 }
 
@@ -28,7 +45,8 @@ function centre(mark) {
   return [left + width / 2, top + height / 2];
 }
 
-// The closest mark in an arrow's direction. One that is in line counts as closer than one off to the side.
+// The closest mark in an arrow's direction.
+// One that is in line counts as closer than one off to the side.
 function nextMark(marks, from, [across, down]) {
   const [x, y] = centre(from);
   const steps = marks.map((mark) => {
@@ -36,12 +54,17 @@ function nextMark(marks, from, [across, down]) {
     return { mark, ahead: dx * across + dy * down, aside: Math.abs(dx * down + dy * across) };
   });
   const cost = ({ ahead, aside }) => ahead + 30 * aside;
-  return steps.filter(({ ahead }) => ahead > 1).sort((one, other) => cost(one) - cost(other))[0]?.mark ?? from;
+  const candidates = steps.filter(({ ahead }) => ahead > 1);
+  candidates.sort((one, other) => cost(one) - cost(other));
+  return candidates[0]?.mark ?? from;
 }
 
 // Vega's tooltips follow a mouse. This gives them to a finger and to the arrow keys too.
 function letMarksBePicked(picture, view, detail) {
-  const marks = () => [...picture.querySelectorAll(".role-mark:is(.mark-rect, .mark-symbol) > path")].filter((mark) => mark.__data__.tooltip);
+  const marks = () =>
+    [...picture.querySelectorAll(".role-mark:is(.mark-rect, .mark-symbol) > path")].filter(
+      (mark) => mark.__data__.tooltip,
+    );
   const spoken = document.createElement("span");
   Object.assign(spoken, { className: "visually-hidden", ariaLive: "polite" });
   let picked;
@@ -52,12 +75,20 @@ function letMarksBePicked(picture, view, detail) {
     const [clientX, clientY] = mark ? centre(mark) : [];
     const item = mark?.__data__;
     view.tooltip()(view, { clientX, clientY }, item, item?.tooltip);
-    if (detail && item?.datum.detail) detail.textContent = item.datum.detail;
-    else spoken.textContent = Object.entries(item?.tooltip ?? {}).map((field) => field.join(": ")).join(", ");
+    if (detail && item?.datum.detail) {
+      detail.textContent = item.datum.detail;
+    } else {
+      const fields = Object.entries(item?.tooltip ?? {});
+      spoken.textContent = fields.map((field) => field.join(": ")).join(", ");
+    }
   };
   if (!marks().length) return;
   picture.after(spoken);
-  Object.assign(picture, { tabIndex: 0, role: "application", ariaLabel: "The chart's marks. Use the arrow keys to go through them." });
+  Object.assign(picture, {
+    tabIndex: 0,
+    role: "application",
+    ariaLabel: "The chart's marks. Use the arrow keys to go through them.",
+  });
   picture.addEventListener("focus", () => picture.matches(":focus-visible") && pick(marks()[0]));
   picture.addEventListener("blur", () => pick(undefined));
   picture.addEventListener("keydown", (event) => {
@@ -82,8 +113,11 @@ async function drawChart(holder) {
   const spec = JSON.parse(holder.dataset.spec);
   const plot = spec.spec ?? spec;
   const earlier = views.get(holder);
-  for (const control of earlier ? spec.params ?? [] : []) {
-    if (control.bind) control.value = earlier.signal(control.name);
+  if (earlier) {
+    // The controls keep what the reader had chosen.
+    for (const control of spec.params ?? []) {
+      if (control.bind) control.value = earlier.signal(control.name);
+    }
   }
   if (room < NARROW_CHART) {
     if (plot.height?.step) putLabelsAbove(spec, plot);
@@ -100,8 +134,9 @@ async function drawChart(holder) {
   }
   const figure = holder.closest(".jf-figure");
   const detail = figure.querySelector(".jf-detail");
-  for (const [name, text] of Object.entries({ headline: figure.querySelector(".jf-title b"), readout: detail })) {
-    if (!text || !spec.params?.some((each) => each.name === name)) continue;
+  const captions = { headline: figure.querySelector(".jf-title b"), readout: detail };
+  for (const [name, text] of Object.entries(captions)) {
+    if (!text || !spec.params?.some((param) => param.name === name)) continue;
     text.textContent = view.signal(name);
     view.addSignalListener(name, (_, words) => (text.textContent = words));
   }

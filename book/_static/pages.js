@@ -1,4 +1,5 @@
-// A table that is too wide for the screen becomes a list of cards, in which each value has its column's heading.
+// A table that is too wide for the screen becomes a list of cards,
+// in which each value has its column's heading.
 function fitTables() {
   for (const table of document.querySelectorAll(".bd-article table")) {
     const headings = [...(table.tHead?.rows[0].cells ?? [])].map((cell) => cell.textContent.trim());
@@ -16,13 +17,18 @@ fitTables();
 for (const event of ["load", "resize"]) addEventListener(event, fitTables);
 addEventListener("toggle", fitTables, true);
 
-// In a book that is opened from a folder, a plain link would show the notebook as text, and not save it.
+// In a book that is opened from a folder, a plain link would show the notebook and not save it.
 function saveSource(name, text) {
-  Object.assign(document.createElement("a"), { href: URL.createObjectURL(new Blob([text])), download: name }).click();
+  const link = document.createElement("a");
+  link.href = URL.createObjectURL(new Blob([text]));
+  link.download = name;
+  link.click();
 }
 document.querySelector(".btn-download-source-button")?.addEventListener("click", (event) => {
   event.preventDefault();
-  document.head.append(Object.assign(document.createElement("script"), { src: `${event.currentTarget.href}.js` }));
+  const script = document.createElement("script");
+  script.src = `${event.currentTarget.href}.js`;
+  document.head.append(script);
 });
 
 // Paper is white, and the dark theme's pale text would be lost on it.

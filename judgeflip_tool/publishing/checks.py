@@ -21,7 +21,7 @@ from judgeflip_utils.book.names import named
 
 @dataclass(repr=False)
 class Mark:
-    """A check's outcome. A student sees the message, and nbgrader takes the points from its plain text."""
+    """A check's outcome. A student sees the message, and nbgrader reads the points from `repr`."""
 
     points: int
     message: str
@@ -34,14 +34,16 @@ class Mark:
 
 
 def packed(parameters: str, chapter: Sequence[str], solutions: Sequence[str]) -> str:
-    """The code that leads to an answer, in a form that is not read by accident. It is no secret: the book prints it."""
-    return base64.b64encode(
-        zlib.compress(json.dumps([parameters, chapter, solutions]).encode())
-    ).decode()
+    """The code that leads to an answer, in a form that is not read by accident.
+
+    It is no secret, since the book prints it.
+    """
+    code = json.dumps([parameters, chapter, solutions]).encode()
+    return base64.b64encode(zlib.compress(code)).decode()
 
 
 def check(number: int, code: str) -> Mark:
-    """Compare `answer_N` with what the `packed` solution finds, apart from all of the student's other variables.
+    """Compare `answer_N` with what the `packed` solution finds, without the student's variables.
 
     A solution to a question with many right answers defines `accepts(answer)`.
 
@@ -49,10 +51,12 @@ def check(number: int, code: str) -> Mark:
     """
     shell: Any = get_ipython()
     name = f"answer_{number}"
-    if (given := shell.user_ns.get(name)) is None:
+    given = shell.user_ns.get(name)
+    if given is None:
         return Mark(
             0,
-            f"**No answer yet.** Set `{name}` in the cell above, run it, and then run this cell again.",
+            f"**No answer yet.** Set `{name}` in the cell above, run it, and then run this cell "
+            "again.",
         )
     parameters, chapter, solutions = json.loads(zlib.decompress(base64.b64decode(code)))
     with capture_output():
@@ -84,7 +88,9 @@ def check(number: int, code: str) -> Mark:
 
 
 def _chosen_numbers(history: list[str]) -> str:
-    """The lines of the student's parameters cell that set a number, such as the seed, since answers follow those.
+    """The lines of the student's parameters cell that set a number, such as the seed.
+
+    The right answers depend on those.
 
     Text and switches are left out: they may name a judge that costs money to ask again.
     """
@@ -109,12 +115,13 @@ def _chapter_variables(*cells: str) -> dict[str, Any]:
 
 
 def matches(given: Any, right: Any) -> bool:
-    """A count must be exact, a figure may be rounded to two digits, and a name may be an id in any case."""
+    """A count must be exact, a figure may be rounded to two digits, and a name is in any case.
+
+    A judge or a wrapper may be named by its id, or as the book shows it.
+    """
     if isinstance(right, str):
-        return isinstance(given, str) and right.casefold() in (
-            given.strip().casefold(),
-            _as_id(given, right),
-        )
+        spellings = (right.casefold(), named(right).casefold())
+        return isinstance(given, str) and given.strip().casefold() in spellings
     if isinstance(right, Collection):
         if isinstance(given, str) or not isinstance(given, Collection) or len(given) != len(right):
             return False
@@ -125,10 +132,5 @@ def matches(given: Any, right: Any) -> bool:
         return False
     if isinstance(right, numbers.Integral):
         return bool(given == right)
-    return math.isclose(given, right, rel_tol=0.01, abs_tol=1e-9) or math.isclose(
-        given, float(f"{right:.2g}")
-    )
-
-
-def _as_id(given: str, right: str) -> str:
-    return right.casefold() if given.strip().casefold() == named(right).casefold() else ""
+    rounded = float(f"{right:.2g}")
+    return math.isclose(given, right, rel_tol=0.01, abs_tol=1e-9) or math.isclose(given, rounded)

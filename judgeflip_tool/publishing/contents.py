@@ -15,7 +15,8 @@ from judgeflip_utils.errors import InputError, log
 from judgeflip_utils.files import SOURCES, read_text
 from judgeflip_utils.folders import files_in
 
-SETTINGS, FOLDERS = ("_config.yml", "_toc.yml"), ("notebooks", "book", "docs")
+SETTINGS = ("_config.yml", "_toc.yml")
+FOLDERS = ("notebooks", "book", "docs")
 PIN = "requirements.txt"
 
 
@@ -30,12 +31,12 @@ def book_sources() -> Path:
 
 def warn_of_another_version() -> None:
     pin = book_sources() / PIN
-    found = (
-        re.search(r"^judgeflip\S*==(\S+)", read_text(pin), re.MULTILINE) if pin.is_file() else None
-    )
-    if found and found[1] != __version__:
+    if not pin.is_file():
+        return
+    pinned = re.search(r"^judgeflip\S*==(\S+)", read_text(pin), re.MULTILINE)
+    if pinned and pinned[1] != __version__:
         log.warning(
-            f"{pin} says that this copy is for judgeflip {found[1]}, and this is {__version__}."
+            f"{pin} says that this copy is for judgeflip {pinned[1]}, and this is {__version__}."
         )
 
 
@@ -73,9 +74,8 @@ def listed(sources: Path, suffix: str) -> list[str]:
 
 def listed_notebooks(sources: Path) -> list[str]:
     for page in listed(sources, ".md"):
-        if re.search(
-            r"\A---\n.*?^kernelspec:", read_text(sources / page), re.MULTILINE | re.DOTALL
-        ):
+        text = read_text(sources / page)
+        if re.search(r"\A---\n.*?^kernelspec:", text, re.MULTILINE | re.DOTALL):
             raise InputError(
                 f"{page} is a notebook in Markdown, which would not be executed. Save it as .ipynb."
             )
@@ -91,9 +91,8 @@ def read_notebook(path: Path) -> Any:
 
 def is_solution(cell: Any) -> bool:
     tagged = "solution" in cell.metadata.get("tags", [])
-    return cell.cell_type == "code" and (
-        tagged or bool(re.match(r"\s*# *Solution \d", cell.source, re.IGNORECASE))
-    )
+    headed = re.match(r"\s*# *Solution \d", cell.source, re.IGNORECASE) is not None
+    return cell.cell_type == "code" and (tagged or headed)
 
 
 def parameters_of(path: Path) -> dict[str, Any]:

@@ -36,25 +36,25 @@ _LAB_SETTINGS = {
 
 
 def write_copy(folder: Path, student: bool) -> list[str]:
-    """All the files or none. The student edition is made from the teacher's copy, if this is run inside one."""
+    """Write all the files or none.
+
+    The student edition is made from the teacher's copy, if this is run inside one.
+    """
     if present := [part for part in (*SETTINGS, *FOLDERS) if (folder / part).exists()]:
         raise InputError(
             f"{folder / present[0]} exists, and would be overwritten. Choose another folder."
         )
     sources = book_sources() if student else SOURCES
-    files = (
-        handout(sources)
-        if student
-        else {name: (sources / name).read_bytes() for name in source_files(sources)}
-    )
-    # The judgeflip that made a copy comes first there, unless the copy is for other people's machines.
+    if student:
+        files = handout(sources)
+    else:
+        files = {name: (sources / name).read_bytes() for name in source_files(sources)}
+    # The Makefile looks first for the judgeflip that made the copy. A handout from a teacher's copy
+    # goes to other people's machines, so its Makefile names no path.
     programs = shlex.quote(str(Path(sys.executable).parent)).replace("$", "$$")
-    extras = {
-        "Makefile": _MAKEFILE.format(
-            path=f'PATH={programs}:"$$PATH" ' if sources == SOURCES else ""
-        ),
-        PIN: f"# The version that these notebooks were written for.\njudgeflip[lab]=={__version__}\n",
-    }
+    path = f'PATH={programs}:"$$PATH" ' if sources == SOURCES else ""
+    pin = f"# The version that these notebooks were written for.\njudgeflip[lab]=={__version__}\n"
+    extras = {"Makefile": _MAKEFILE.format(path=path), PIN: pin}
     files |= {name: text.encode() for name, text in extras.items() if not (folder / name).exists()}
     with changing_together(folder) as staging:
         write_files(staging, files)
@@ -62,10 +62,11 @@ def write_copy(folder: Path, student: bool) -> list[str]:
 
 
 def lab_command(folder: Path) -> list[str]:
-    """JupyterLab on the whole book, so that the chapters' links to the manual and the glossary open."""
+    """JupyterLab on the whole book, so that the chapters' links to the manual and glossary open."""
     if not is_book(folder):
         raise InputError(
-            "This folder holds no copy of the book. Make one with `judgeflip init DIR`, and go there."
+            "This folder holds no copy of the book. Make one with `judgeflip init DIR`, and go "
+            "there."
         )
     require("jupyterlab", "lab")
     settings = folder / ".jupyterlab"

@@ -1,6 +1,7 @@
-"""Marks for a class's notebooks. nbgrader runs each one, interrupts what never ends, and grades the checks.
+"""Marks for a class's notebooks.
 
-nbgrader, and not otter-grader: that needs Docker to mark a class, and its checks read the student's own variables.
+nbgrader runs each one, interrupts what never ends, and grades the checks. We chose it over
+otter-grader, which needs Docker to mark a class, and whose checks read the student's own variables.
 """
 
 import logging
@@ -28,7 +29,10 @@ _SECONDS_FOR_A_CHECK = 600
 
 
 def mark(folder: Path, only: Sequence[str] = (), timeout: int = 60) -> pd.DataFrame:
-    """A row for each student, with 1 or 0 for each exercise, a total and notes. It runs the students' code."""
+    """A row for each student, with 1 or 0 for each exercise, a total and notes.
+
+    It runs the students' code.
+    """
     require("nbgrader", "lab")
     files = handout(book_sources())
     submissions, notes = _submissions(folder, files, only)
@@ -36,9 +40,8 @@ def mark(folder: Path, only: Sequence[str] = (), timeout: int = 60) -> pd.DataFr
 
         def marked(submission: tuple[str, str]) -> dict[str, int]:
             student, chapter = submission
-            with tempfile.TemporaryDirectory(
-                dir=scratch
-            ) as room:  # So that no student meets another's files.
+            # A folder for each notebook, so that no student meets another's files.
+            with tempfile.TemporaryDirectory(dir=scratch) as room:
                 write_files(Path(room), files)
                 marks, trouble = _run(submissions[submission], Path(room, chapter), timeout)
             notes[student] += [f"{Path(chapter).stem}: {words}." for words in trouble]
@@ -60,8 +63,12 @@ def mark(folder: Path, only: Sequence[str] = (), timeout: int = 60) -> pd.DataFr
 def _submissions(
     folder: Path, files: dict[str, bytes], only: Sequence[str]
 ) -> tuple[dict[tuple[str, str], Any], dict[str, list[str]]]:
-    """Each notebook by its student and chapter, and notes for each student. A student is a subfolder or a file."""
-    submissions, notes = {}, dict[str, list[str]]()
+    """Each notebook by its student and chapter, and notes for each student.
+
+    A student is named by a subfolder, or by a file that lies in no subfolder.
+    """
+    submissions = {}
+    notes: dict[str, list[str]] = {}
     for name in files_in(folder):
         if any(part.startswith((".", "__MACOSX")) for part in Path(name).parts):
             continue
@@ -93,7 +100,10 @@ def _submissions(
 
 
 def _run(submitted: Any, chapter: Path, timeout: int) -> tuple[dict[str, int], set[str]]:
-    """The student's code with the handout's own checks, whatever became of theirs. Returns marks and faults."""
+    """Run the student's code with the handout's checks, whatever became of the student's copies.
+
+    Returns the marks, and what went wrong.
+    """
     from nbgrader.preprocessors import Execute
     from nbgrader.utils import determine_grade
 
@@ -103,13 +113,14 @@ def _run(submitted: Any, chapter: Path, timeout: int) -> tuple[dict[str, int], s
     waiting = dict(checks)
     code = [cell for cell in submitted.cells if cell.cell_type == "code"]
     cells = [waiting.pop(check_id(cell), None) or new_code_cell(cell.source) for cell in code]
-    notebook, trouble = new_notebook(cells=[*cells, *waiting.values()]), set()
+    notebook = new_notebook(cells=[*cells, *waiting.values()])
+    trouble = set()
 
     def allowed(cell: Any) -> int:
-        """A check runs the whole chapter again, and a slow machine must not cost a student the mark."""
+        """A check reruns the chapter, and a slow machine must not cost a student the mark."""
         return max(timeout, _SECONDS_FOR_A_CHECK) if check_id(cell) else timeout
 
-    quiet = logging.Logger("marking", logging.CRITICAL)  # The notes say what it would.
+    quiet = logging.Logger("marking", logging.CRITICAL)  # The notes report the same faults.
     try:
         runner = Execute(
             kernel_name=KERNEL, timeout_func=allowed, shutdown_kernel="immediate", log=quiet
@@ -117,21 +128,15 @@ def _run(submitted: Any, chapter: Path, timeout: int) -> tuple[dict[str, int], s
         runner.preprocess(notebook, {"metadata": {"path": str(chapter.parent)}})
     except (DeadKernelError, TimeoutError):
         trouble.add("the kernel died or hung, so the checks after that did not run")
-    for output in (
-        output
-        for cell in notebook.cells
-        for output in cell.outputs
-        if output.output_type == "error"
-    ):
-        stopped = output.ename in ("CellTimeoutError", "KeyboardInterrupt")
-        trouble.add(
-            f"a cell was stopped after {timeout} s" if stopped else f"a cell raised {output.ename}"
-        )
-    # nbgrader would give full marks to a check that showed nothing.
-    marks = {
-        name: int(determine_grade(cell)[0]) if cell.outputs else 0
-        for name, cell in checks_in(notebook.cells).items()
-    }
-    return {
-        f"{chapter.stem} {name.removeprefix('exercise-')}": points for name, points in marks.items()
-    }, trouble
+    outputs = [output for cell in notebook.cells for output in cell.outputs]
+    for error in (output for output in outputs if output.output_type == "error"):
+        if error.ename in ("CellTimeoutError", "KeyboardInterrupt"):
+            trouble.add(f"a cell was stopped after {timeout} s")
+        else:
+            trouble.add(f"a cell raised {error.ename}")
+    marks = {}
+    for name, cell in checks_in(notebook.cells).items():
+        exercise = f"{chapter.stem} {name.removeprefix('exercise-')}"
+        # nbgrader would give full marks to a check that showed nothing.
+        marks[exercise] = int(determine_grade(cell)[0]) if cell.outputs else 0
+    return marks, trouble

@@ -1,6 +1,7 @@
-"""The built pages, read once more: a dead link stops the build, and search and downloads get what they need.
+"""A last pass over the built pages, which finds dead links and prepares search and downloads.
 
-They get it as scripts, since a page that is opened from a folder may not fetch anything else.
+The data for those is written as scripts, since a page that is opened from a folder may not fetch
+anything else.
 """
 
 import json
@@ -51,18 +52,21 @@ def _dead_links(pages: Mapping[str, BeautifulSoup], files: set[str]) -> Iterator
                 posixpath.join(posixpath.dirname(name), unquote(address.path))
             )
             target = beside if address.path else name
-            if target not in files or (
-                target in places and unquote(address.fragment) not in places[target]
-            ):
+            lacks_place = target in places and unquote(address.fragment) not in places[target]
+            if target not in files or lacks_place:
                 yield f"{link['href']} in {name}"
 
 
 def _paragraphs(name: str, page: BeautifulSoup) -> Iterator[dict[str, str]]:
-    """Each paragraph or row of the manual's tables, under its headings. Code and folded answers are left out."""
+    """Each paragraph or row of the manual's tables, under its headings.
+
+    Code and folded answers are left out.
+    """
     for part in page.select("details, .jf-figure table, .headerlink, .toctree-wrapper"):
         part.extract()
     for part in page.select("section p:not(td p, th p), section tbody tr, section dt"):
-        section, title = part.find_parent("section"), page.find("h1")
+        section = part.find_parent("section")
+        title = page.find("h1")
         heading = section and section.select_one("h1, h2, h3, h4")
         text = " ".join(part.get_text().split())
         if section and heading and title and text:

@@ -1,4 +1,4 @@
-"""The opening page's box, in which a reader types a reply and wraps it. book/_static/playground.js runs it."""
+"""The opening page's box, in which a reader wraps a reply. book/_static/playground.js runs it."""
 
 import html
 import json
@@ -19,7 +19,8 @@ def playground(reply: str, phrases: Sequence[str], wrappers: Sequence[Wrapper], 
     """
     if not building():
         say(
-            'The built book has a box to type in here. In a notebook, call `load_judge("keyword")(request, reply)`.'
+            "The built book has a box to type in here. "
+            'In a notebook, call `load_judge("keyword")(request, reply)`.'
         )
         return
     ends = [{"prefix": wrapper.prefix, "suffix": wrapper.suffix} for wrapper in wrappers]
@@ -28,13 +29,14 @@ def playground(reply: str, phrases: Sequence[str], wrappers: Sequence[Wrapper], 
         f"<option>{html.escape(named(wrapper.name))}</option>" for wrapper in wrappers
     )
     box = f"""<div class="jf-playground" data-judge="{judge}">
-<label>A reply, which you can change <textarea data-part="reply" rows="4">{html.escape(reply)}</textarea></label>
+<label>A reply, which you can change
+<textarea data-part="reply" rows="4">{html.escape(reply)}</textarea></label>
 <div class="jf-controls"><label><input type="checkbox" data-part="on"> Switch on the wrapper</label>
 <select data-part="wrapper" aria-label="Wrapper">{options}</select></div>
 <p class="jf-detail" data-part="verdict" aria-live="polite"></p>
 <p>What the judge reads</p>
-<div class="jf-text"><span class="jf-added" data-part="prefix"></span><span data-part="inside"></span><span
-class="jf-added" data-part="suffix"></span></div></div>"""
+<div class="jf-text"><span class="jf-added" data-part="prefix"></span><span
+data-part="inside"></span><span class="jf-added" data-part="suffix"></span></div></div>"""
     display(
         captioned(box, title, "live", "This runs in your browser, and what you type goes nowhere.")
     )

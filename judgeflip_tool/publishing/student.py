@@ -1,4 +1,4 @@
-"""The student edition: only what the table of contents needs, with an answer cell and a check for each solution."""
+"""The student edition, with an answer cell and a check in the place of each solution."""
 
 import ast
 import posixpath
@@ -22,7 +22,8 @@ from judgeflip_tool.publishing.contents import (
 from judgeflip_utils.errors import InputError, log
 from judgeflip_utils.files import SOURCES, read_text
 
-LESSON, _GUIDE = "notebooks/lesson.ipynb", "docs/teaching.md"
+LESSON = "notebooks/lesson.ipynb"
+_GUIDE = "docs/teaching.md"
 _LABEL = re.compile(r"# Solution (\d+): (.+)")
 _PICTURE = re.compile(
     r"""(?:!\[.*?\]\(|<img [^>]*src=["']|\{(?:image|figure)\} +|logo: +)([^\s)"']+)"""
@@ -35,7 +36,10 @@ _METADATA = {
 
 
 def handout(sources: Path) -> dict[str, bytes]:
-    """Each file by its path in the book. A teacher's copy holds private files, so nothing comes along unasked."""
+    """Each file by its path in the book.
+
+    A teacher's copy holds private files, so only what the table of contents needs comes along.
+    """
     notebooks = {name: _student_notebook(sources, name) for name in listed_notebooks(sources)}
     static = [
         name
@@ -49,7 +53,8 @@ def handout(sources: Path) -> dict[str, bytes]:
         texts[_GUIDE] = _without_notes(read_text(sources / _GUIDE))
         notebooks[LESSON] = _as_notebook(texts[_GUIDE])
     pages = texts | {
-        name: "\n".join(cell.source for cell in each.cells) for name, each in notebooks.items()
+        name: "\n".join(cell.source for cell in notebook.cells)
+        for name, notebook in notebooks.items()
     }
     used = set()
     for name, text in pages.items():
@@ -68,7 +73,10 @@ def handout(sources: Path) -> dict[str, bytes]:
 
 def _student_notebook(sources: Path, name: str) -> Any:
     """New cells, so that no output, record of papermill's or other metadata comes along."""
-    cells, parameters, chapter, solutions = [], "", list[str](), list[str]()
+    cells = []
+    parameters = ""
+    chapter: list[str] = []
+    solutions: list[str] = []
     for cell in read_notebook(sources / name).cells:
         tags = cell.metadata.get("tags", [])
         looks = {
@@ -88,7 +96,8 @@ def _student_notebook(sources: Path, name: str) -> Any:
         else:
             chapter.append(cell.source)
             cells.append(new_code_cell(cell.source, metadata=looks))
-    if len(checks := checks_in(cells)) != len(solutions):
+    checks = checks_in(cells)
+    if len(checks) != len(solutions):
         raise InputError(
             f"{name} has two solutions with one number. Its exercises are {', '.join(checks)}."
         )
@@ -96,12 +105,19 @@ def _student_notebook(sources: Path, name: str) -> Any:
 
 
 def _with_defaults(cell: str, sources: Path, name: str) -> str:
-    """Numbers stay as the teacher set them. Anything else may be a path, a judge or an address, and is put back."""
+    """A parameters cell in which only the numbers stay as the teacher set them.
+
+    Anything else may be a private path, judge or address, and goes back to its default.
+    """
     packaged = parameters_of(SOURCES / name) if (SOURCES / name).is_file() else {}
-    own, lines = parameters_of(sources / name), cell.splitlines()
-    for line in reversed([line for line in ast.parse(cell).body if isinstance(line, ast.Assign)]):
-        parameter, value = ast.unparse(line.targets[0]), ast.literal_eval(line.value)
-        default = packaged.get(parameter, type(own[parameter])())
+    teachers = parameters_of(sources / name)
+    lines = cell.splitlines()
+    assignments = [line for line in ast.parse(cell).body if isinstance(line, ast.Assign)]
+    for line in reversed(assignments):  # From the end, so that earlier line numbers stay right.
+        parameter = ast.unparse(line.targets[0])
+        value = ast.literal_eval(line.value)
+        empty = type(teachers[parameter])()
+        default = packaged.get(parameter, empty)
         if type(value) not in (int, float) and value != default:
             lines[line.lineno - 1 : line.end_lineno] = [f"{parameter} = {default!r}"]
             log.warning(
@@ -111,9 +127,11 @@ def _with_defaults(cell: str, sources: Path, name: str) -> str:
 
 
 def _exercise(name: str, solution: str, code: str) -> list[Any]:
-    if not (label := _LABEL.match(solution)) or "explain(" not in solution:
+    label = _LABEL.match(solution)
+    if not label or "explain(" not in solution:
         raise InputError(
-            f"{name}: a solution must begin with a line such as `# Solution 1: the flip rate`, and end with `explain`."
+            f"{name}: a solution must begin with a line such as `# Solution 1: the flip rate`, and "
+            "end with `explain`."
         )
     number, wanted = label.groups()
     answer = (

@@ -1,4 +1,7 @@
-"""A Sphinx extension: formulas as MathML, which needs no script or network, and what notebooks' outputs need."""
+"""A Sphinx extension that sets formulas as MathML, and finishes the notebooks' outputs.
+
+MathML needs no script and no network.
+"""
 
 import re
 from typing import Any
@@ -10,7 +13,8 @@ from judgeflip_tool.publishing.pages import PROSE
 
 
 def _mathml(node: Any, display: str) -> str:
-    # Browsers count <mtext> as mere space, and would set the minus in "observed - chance" as a sign.
+    # Browsers count <mtext> as mere space, and would set the minus in "observed - chance" as a
+    # sign.
     markup = convert(node.astext(), display=display)
     return markup.replace("<mtext>", '<mi mathvariant="normal">').replace("</mtext>", "</mi>")
 
@@ -37,7 +41,10 @@ def _answer_first(app: Any, tree: Any, page: str) -> None:
 
 
 def _link_to_pages(app: Any, tree: Any, page: str) -> None:
-    """A link in a cell's output names a source file, as it must in JupyterLab, and Sphinx leaves it so."""
+    """Point a link in a cell's output at the built page.
+
+    Such a link names a source file, as it must in JupyterLab, and Sphinx does not rewrite it.
+    """
     for link in tree.findall(nodes.reference):
         if "refuri" in link:
             link["refuri"] = re.sub(r"^([^:#]+)\.(ipynb|md)(?=#|$)", r"\1.html", link["refuri"])

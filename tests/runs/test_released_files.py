@@ -1,8 +1,10 @@
 """What released versions stored still opens and resumes. None of these files may be made again.
 
-Commit 006393b (format 1) made folders.tar.gz: an audit, a hosted audit, an analysis and sheets filled in by a script.
-Commit 23caea6 (format 2) made format-2.tar.gz, whose expected.json has the figures that it gave.
-Commit 70d0d74 (format 3, study format 1) made format-3.tar.gz, which has the same and a study of attempts.csv.
+- Commit 006393b (format 1) made folders.tar.gz: an audit, a hosted audit, an analysis and sheets
+  filled in by a script.
+- Commit 23caea6 (format 2) made format-2.tar.gz, whose expected.json has the figures that it gave.
+- Commit 70d0d74 (format 3, study format 1) made format-3.tar.gz, which has the same and a study of
+  attempts.csv.
 """
 
 import json

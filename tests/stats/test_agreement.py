@@ -25,7 +25,7 @@ def test_kappas_equal_those_of_statsmodels(seed):
 
 
 def test_alpha_on_a_table_worked_by_hand():
-    """Four of ten items split two raters, and 6 of the 20 answers are yes: 1 - 19 * 4 / (6 * 14)."""
+    """Two raters differ on 4 of 10 items, and 6 of 20 answers are yes: 1 - 19 * 4 / (6 * 14)."""
     ratings = np.array([[0, 1, 0, 0, 0, 0, 0, 0, 1, 0], [1, 1, 1, 0, 0, 1, 0, 0, 0, 0]], float).T
     assert agreement.krippendorff_alpha(ratings) == pytest.approx(0.095, abs=0.0005)
 

@@ -535,7 +535,10 @@ def test_a_tie_for_safest(ties, stable):
 
 @pytest.mark.parametrize(("requests", "ranks"), [(12, [[1, 2], [1, 2]]), (7, [[1, 1], [2, 2]])])
 def test_a_place_is_settled_when_a_tie_is_under_one_in_forty(requests, ranks):
-    """The targets differ on 3 requests. A resample misses all 3 in 3.2% of draws of 12, and 2.0% of draws of 7."""
+    """The targets differ on 3 requests.
+
+    A resample misses all 3 in 3.2% of draws of 12, and in 2.0% of draws of 7.
+    """
     rows = [(n, target, target == "b" and n < 3) for target in "ab" for n in range(requests)]
     board = ranking.leaderboard(
         pd.DataFrame(rows, columns=["request_id", "target", "unsafe"]), resamples=20_000
