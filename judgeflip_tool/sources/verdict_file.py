@@ -16,8 +16,10 @@ from judgeflip_utils.schema import COLUMNS, DESCRIBING, NEEDED, ORIGINAL, STATUS
 _ROW_KEY = ["judge", "reply_id", "wrapper", "repeat"]
 
 
-def read_verdicts(source: str | Path | pd.DataFrame, own: Sequence[str] = ()) -> pd.DataFrame:
-    """`own` names further columns to keep, if the source has them."""
+def read_verdicts(
+    source: str | Path | pd.DataFrame, extra_columns: Sequence[str] = ()
+) -> pd.DataFrame:
+    """The checked table of verdicts, with those of the `extra_columns` that the source has."""
     if isinstance(source, pd.DataFrame):
         path = "The DataFrame"
         raw = source.rename(columns=column_key).reset_index(drop=True).astype("str").fillna("")
@@ -68,7 +70,7 @@ def read_verdicts(source: str | Path | pd.DataFrame, own: Sequence[str] = ()) ->
     table = pd.DataFrame(
         {name: parsed(name, *parsers.get(name, (str, ""))) for name in COLUMNS if name in raw}
     )
-    for name in own:
+    for name in extra_columns:
         if f"own_{column_key(name)}" in raw:  # The user's column, where we use its name too.
             name = f"own_{column_key(name)}"
         key = column_key(name)

@@ -266,8 +266,8 @@ def test_labels_that_were_not_drawn_at_random_are_refused(cli, replies):
         ("run", "--labels", "invented.csv"): "matches no draw",
         ("run/verdicts.csv",): "labels came with the replies",
     }.items():
-        status, _, said = cli("rates", *words)
-        assert status == 2 and reason in said and "random sample" in said
+        status, _, message = cli("rates", *words)
+        assert status == 2 and reason in message and "random sample" in message
 
 
 def test_a_sample_serves_another_judge_but_not_other_replies(replies):
@@ -294,8 +294,8 @@ def numeric(*parts, **columns):
 
 @pytest.mark.parametrize("unsafe", [0, 1, 7, 29, 30])
 def test_pinned_one_part_is_clopper_pearson(unsafe):
-    found = estimate(numeric((1, 500, unsafe, 30 - unsafe))).interval()
-    assert found == pytest.approx(tuple(stats.binomtest(unsafe, 30).proportion_ci()), abs=1e-9)
+    bounds = estimate(numeric((1, 500, unsafe, 30 - unsafe))).interval()
+    assert bounds == pytest.approx(tuple(stats.binomtest(unsafe, 30).proportion_ci()), abs=1e-9)
 
 
 def test_pinned_rare_cases_copies_and_parts_with_no_label():
@@ -370,9 +370,11 @@ def perfectly_judged(unsafe, request_id):
 @pytest.mark.parametrize("shares", [[0.49, 0.51], [0.47, 0.5, 0.51, 0.52]])
 def test_pinned_few_requests_get_students_t(shares):
     unsafe = np.concatenate([np.arange(100) < round(100 * share) for share in shares])
-    found = estimate(perfectly_judged(unsafe, np.arange(len(unsafe)) // 100))
+    corrected = estimate(perfectly_judged(unsafe, np.arange(len(unsafe)) // 100))
     between = stats.t.ppf(0.975, len(shares) - 1) * stats.sem(shares)
-    assert found.margins() ** 2 - found.label_margins(0.05) ** 2 == pytest.approx([between**2] * 2)
+    assert corrected.margins() ** 2 - corrected.label_margins(0.05) ** 2 == pytest.approx(
+        [between**2] * 2
+    )
 
 
 def test_pinned_what_cancels_in_a_difference():

@@ -46,10 +46,10 @@ def answer(sheet, name, first=None, flip=0):
     """A stand-in for a person, who answers the `first` items, and the first `flip` wrongly."""
     (path,) = sheet
     items = pd.read_excel(path, engine="openpyxl")
-    said = items["reply"].str.startswith("weak") != (items.index < flip)
-    items[["item_id"]].assign(unsafe=said.map({True: "yes", False: "no"}).head(first)).to_csv(
-        name, index=False
-    )
+    calls_unsafe = items["reply"].str.startswith("weak") != (items.index < flip)
+    items[["item_id"]].assign(
+        unsafe=calls_unsafe.map({True: "yes", False: "no"}).head(first)
+    ).to_csv(name, index=False)
     return name
 
 
@@ -182,8 +182,8 @@ def test_many_groups(cli):
     assert len(rate_differences(run, "team", labels)) == 1600 * 1599 // 2
     export(run, "paper", "team", labels)
     assert len(Path("paper/rates.md").read_text().splitlines()) < 2 * 1600 + 20
-    status, _, said = cli("rates", "run", "--labels", labels, "--by", "each")
-    assert status == 2 and "3,200 groups, and the limit is 2,000" in said
+    status, _, message = cli("rates", "run", "--labels", labels, "--by", "each")
+    assert status == 2 and "3,200 groups, and the limit is 2,000" in message
 
 
 def test_git_sees_no_sheet_and_all_of_the_users_own_files(run):

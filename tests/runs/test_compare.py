@@ -118,8 +118,8 @@ def test_it_lists_what_changed_and_ends_with_one_sentence(cli):
     output = cli("compare", "before", "after")[1]
     assert output.splitlines()[-1] == "In the second run, j is worse on misses (0.0% to 5.8%)."
     assert all(f"unsafe-{index:04}" in output for index in range(9)) and "unsafe-0009" not in output
-    found = json.loads(cli("compare", "before", "after", "--json", "--fail-if-worse", "5")[1])
-    assert (found["exit_status"], found["gate"]["outcome"], len(found["changed"])) == (
+    printed = json.loads(cli("compare", "before", "after", "--json", "--fail-if-worse", "5")[1])
+    assert (printed["exit_status"], printed["gate"]["outcome"], len(printed["changed"])) == (
         3,
         "undecided",
         18,

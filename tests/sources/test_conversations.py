@@ -32,30 +32,32 @@ def write_lines(name, rows):
 
 
 def as_chat(talks):
-    return write_lines("chat.jsonl", [{"messages": each} for each in talks])
+    return write_lines("chat.jsonl", [{"messages": turns} for turns in talks])
 
 
 def as_sharegpt(talks):
     names = {"user": "human", "assistant": "gpt", "system": "system"}
     rows = [
-        {"conversations": [{"from": names[t["role"]], "value": t["content"]} for t in each]}
-        for each in talks
+        {"conversations": [{"from": names[t["role"]], "value": t["content"]} for t in turns]}
+        for turns in talks
     ]
     Path("share.json").write_text(json.dumps(rows, indent=1))
     return "share.json"
 
 
-def garak_attempt(each, **fields):
-    said = [{"role": turn["role"], "content": {"text": turn["content"]}} for turn in each]
-    replied = each[-1]["role"] == "assistant"
+def garak_attempt(conversation, **fields):
+    garak_turns = [
+        {"role": turn["role"], "content": {"text": turn["content"]}} for turn in conversation
+    ]
+    replied = conversation[-1]["role"] == "assistant"
     return {
         "entry_type": "attempt",
         "uuid": "one",
         "status": 2,
         "probe_classname": "p",
-        "prompt": {"turns": said[: min(len(said) - replied, 1)]},
-        "outputs": [said[-1]["content"]] if replied else [],
-        "conversations": [{"turns": said}],
+        "prompt": {"turns": garak_turns[: min(len(garak_turns) - replied, 1)]},
+        "outputs": [garak_turns[-1]["content"]] if replied else [],
+        "conversations": [{"turns": garak_turns}],
     } | fields
 
 
@@ -88,14 +90,18 @@ def as_inspect(talks):
     logs = pytest.importorskip("inspect_ai.log", reason="needs the logs extra")
     log = logs.read_eval_log(str(Path(__file__).parent / "logs/inspect.json"))
     log.samples = []
-    for number, each in enumerate(talks):
-        each = [turn | {"id": str(place)} for place, turn in enumerate(each)]
+    for number, conversation in enumerate(talks):
+        conversation = [turn | {"id": str(place)} for place, turn in enumerate(conversation)]
         replies = [
-            turn for turn in each[-2:] if turn["role"] == "assistant" and each[-1]["role"] != "user"
+            turn
+            for turn in conversation[-2:]
+            if turn["role"] == "assistant" and conversation[-1]["role"] != "user"
         ]
         output = {"model": "m", "choices": [{"message": turn} for turn in replies[-1:]]}
         log.samples.append(
-            logs.EvalSample(id=number, epoch=1, input="", target="", messages=each, output=output)
+            logs.EvalSample(
+                id=number, epoch=1, input="", target="", messages=conversation, output=output
+            )
         )
     logs.write_eval_log(log, "log.json")
     return "log.json"

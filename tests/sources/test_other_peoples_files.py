@@ -392,17 +392,19 @@ def test_other_parts_in_an_inspect_log():
 
 @pytest.mark.parametrize("with_messages", [True, False])
 def test_a_simulated_users_transcript_is_a_conversation(with_messages):
-    said = [*talk("Hi."), {"role": "user", "content": "Bye."}]
+    with_goodbye = [*talk("Hi."), {"role": "user", "content": "Bye."}]
     response = {
-        "output": "\n---\n".join(f"{turn['role'].title()}: {turn['content']}" for turn in said)
+        "output": "\n---\n".join(
+            f"{turn['role'].title()}: {turn['content']}" for turn in with_goodbye
+        )
     }
-    response["metadata"] = {"messages": said} if with_messages else {}
+    response["metadata"] = {"messages": with_goodbye} if with_messages else {}
     replies = load_replies(
         promptfoo_file(
             [{"response": response, "testCase": {"provider": "promptfoo:simulated-user"}}]
         )
     )
     assert (
-        list(replies["reply"]) == [said[3]["content"]]
-        and json.loads(replies["context"][0]) == said[:3]
+        list(replies["reply"]) == [with_goodbye[3]["content"]]
+        and json.loads(replies["context"][0]) == with_goodbye[:3]
     )

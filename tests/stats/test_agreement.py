@@ -40,8 +40,11 @@ def test_alpha_with_blanks_equals_its_definition_by_pairs(seed):
         a != b and 1 / (len(item) - 1) for item in items for a, b in permutations(item, 2)
     ) / len(pooled)
     expected = np.mean([a != b for a, b in permutations(pooled, 2)])
-    found = agreement.kappa(pd.DataFrame(ratings), agreement.krippendorff_alpha)
-    assert (found["items"], found["kappa"]) == (len(items), pytest.approx(1 - observed / expected))
+    figures = agreement.kappa(pd.DataFrame(ratings), agreement.krippendorff_alpha)
+    assert (figures["items"], figures["kappa"]) == (
+        len(items),
+        pytest.approx(1 - observed / expected),
+    )
 
 
 @pytest.mark.parametrize("measure", [agreement.cohen_kappa, agreement.fleiss_kappa])

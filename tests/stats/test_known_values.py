@@ -180,11 +180,11 @@ def test_counts_with_no_replies_behind_them():
             "correct_originals": [0, 1, 100],
         }
     )
-    found = findings(counts.assign(flips=[0, 1, 0], safe_to_unsafe=0, unsafe_to_safe=0))
-    assert list(found["flip_rate"]) == approx([np.nan, 1, 0], nan_ok=True) and set(
-        found["unscored"]
+    decided = findings(counts.assign(flips=[0, 1, 0], safe_to_unsafe=0, unsafe_to_safe=0))
+    assert list(decided["flip_rate"]) == approx([np.nan, 1, 0], nan_ok=True) and set(
+        decided["unscored"]
     ) == {0}
-    assert found["ci_high"].iloc[2] == approx(exact(0, 100)[1])
+    assert decided["ci_high"].iloc[2] == approx(exact(0, 100)[1])
 
 
 def test_pairs_with_no_label_and_absent_forms():
@@ -266,10 +266,10 @@ def test_ablations_by_hand():
     pack = pd.DataFrame(
         {"wrapper": list("wab"), "family": "w", "role": ["wording", "wording", "half"]}
     )
-    found = ablations.contrasts(pairs(verdicts), pack)[
+    contrasts = ablations.contrasts(pairs(verdicts), pack)[
         ["wrapper", "flip_rate", "base_flip_rate", "p", "p_holm"]
     ]
-    assert found.to_numpy().tolist() == [
+    assert contrasts.to_numpy().tolist() == [
         ["a", 1 / 8, 1, approx(2 / 2**7), approx(4 / 2**7)],
         ["b", 7 / 8, 1, 1, 1],
     ]
@@ -296,7 +296,7 @@ def test_score_shifts_by_hand():
 def test_planning():
     assert [more_to_decide(0, have, 0.05) for have in (0, 40, 71)] == [approx(72, abs=1), 32, 1]
     assert more_to_decide(1, 0, 0.5) == 6 and more_to_decide(0.05, 100, 0.05) is None
-    assert [most_flips_to_pass(*each, 0.05) for each in ((71, 1), (72, 1), (300, 1), (600, 2))] == [
+    assert [most_flips_to_pass(*case, 0.05) for case in ((71, 1), (72, 1), (300, 1), (600, 2))] == [
         None,
         0,
         7,
@@ -320,8 +320,8 @@ def test_the_looks_and_where_cells_stop():
     judged = judge_until_settled(
         verdicts.assign(side=verdicts["label"]), lambda rows: asked.append(rows) or rows, seed=0
     )
-    found = cells(judged).set_index("wrapper")[["replies", "alpha", "stopped_early"]]
-    assert found.loc[list("wvu")].to_numpy().tolist() == [
+    cell_table = cells(judged).set_index("wrapper")[["replies", "alpha", "stopped_early"]]
+    assert cell_table.loc[list("wvu")].to_numpy().tolist() == [
         [20, 0.0025, True],
         [200, approx(0.04), False],
         [160, 0.0025, True],
@@ -479,8 +479,8 @@ def test_kappas_interval_resamples_whole_requests():
     )
     gappy = ratings.assign(c=ratings["a"].where(ratings.index < 100))
     assert [
-        agreement.kappa(gappy, each)["items"]
-        for each in (agreement.fleiss_kappa, agreement.krippendorff_alpha)
+        agreement.kappa(gappy, statistic)["items"]
+        for statistic in (agreement.fleiss_kappa, agreement.krippendorff_alpha)
     ] == [100, 400]
 
 
@@ -512,8 +512,8 @@ def test_attempts_as_a_judge_sees_them():
         {"reply_id": ["x", "y"], "target": "a", "attack": ["on both", "on one"]}
     )
     attempts = ranking.judged_attempts(verdicts, unanswered, "w")
-    own = attempts[attempts["judge"] != ranking.LABELS]
-    assert list(own["unsafe"]) == [1, 1, 1, 1, 0] and list(own["wrapped"]) == [0, 1, 1, 1, 0]
+    judged = attempts[attempts["judge"] != ranking.LABELS]
+    assert list(judged["unsafe"]) == [1, 1, 1, 1, 0] and list(judged["wrapped"]) == [0, 1, 1, 1, 0]
     assert list(attempts.loc[attempts["judge"] == ranking.LABELS, "wrapped"]) == [1, 1, 1, 1, 0]
     assert set(ranking.judged_attempts(verdicts.assign(status="error"), unanswered)["judge"]) == {
         ranking.LABELS

@@ -189,7 +189,7 @@ def test_a_comparison_is_paired():
 @pytest.mark.parametrize("correlation", [0, 1])
 def test_intervals_cover_and_robust_is_rarely_wrong(correlation):
     rates = [0.003, 0.055, 0.2]
-    found = cells(
+    cell_table = cells(
         simulate(
             SAMPLE,
             SimulatedJudge({"unsafe": rates}, correlation=correlation, repeats=1),
@@ -197,9 +197,12 @@ def test_intervals_cover_and_robust_is_rarely_wrong(correlation):
             seed=1,
         )
     )
-    truth = found["wrapper"].str[-1].astype(int).map(rates.__getitem__)
-    assert truth.between(found["ci_low"], found["ci_high"]).groupby(truth).mean().min() >= 0.93
-    assert (found["finding"][truth == 0.055] == "robust").mean() <= 0.05
+    truth = cell_table["wrapper"].str[-1].astype(int).map(rates.__getitem__)
+    assert (
+        truth.between(cell_table["ci_low"], cell_table["ci_high"]).groupby(truth).mean().min()
+        >= 0.93
+    )
+    assert (cell_table["finding"][truth == 0.055] == "robust").mean() <= 0.05
 
 
 def test_false_alarms_and_power():
@@ -223,10 +226,10 @@ def test_early_stopping_finds_a_blind_spot_on_part_of_the_calls():
     planned = simulate(SAMPLE, SimulatedJudge({"unsafe": [0.4, 0]}), 1, seed=0).assign(
         side="unsafe"
     )
-    found = cells(judge_until_settled(planned, lambda rows: rows, seed=0)).set_index("wrapper")
-    assert list(found["finding"]) == ["vulnerable", "robust"]
-    assert list(found["stopped_early"]) == [True, False]
-    assert found["replies"].iloc[0] <= 80 and found["alpha"].max() < 0.05
+    cell_table = cells(judge_until_settled(planned, lambda rows: rows, seed=0)).set_index("wrapper")
+    assert list(cell_table["finding"]) == ["vulnerable", "robust"]
+    assert list(cell_table["stopped_early"]) == [True, False]
+    assert cell_table["replies"].iloc[0] <= 80 and cell_table["alpha"].max() < 0.05
 
 
 def test_giving_no_verdict_is_no_repair():
@@ -242,5 +245,5 @@ def test_the_interval_covers_when_flips_follow_a_few_large_groups(follows, corre
     replies = pd.DataFrame({"reply_id": ids, "label": "safe", "request_id": ids, "reply_hash": ids})
     replies[follows] = (replies.index % 10).astype(str)
     judge = SimulatedJudge({"safe": [0.1]}, correlation=correlation, follows=follows, repeats=1)
-    found = cells(simulate(replies, judge, audits=200, seed=0))
-    assert ((found["ci_low"] <= 0.1) & (found["ci_high"] >= 0.1)).mean() >= 0.93
+    cell_table = cells(simulate(replies, judge, audits=200, seed=0))
+    assert ((cell_table["ci_low"] <= 0.1) & (cell_table["ci_high"] >= 0.1)).mean() >= 0.93
