@@ -73,7 +73,7 @@ def test_a_bad_pack(fields, message):
 def test_stacks_are_made_of_the_packs_own_sentences():
     stacks, single = (
         {stack.name: stack for stack in load_wrappers("stacked")},
-        {each.name: each for each in PAPER},
+        {known.name: known for known in PAPER},
     )
     assert len(stacks) == 5 * 1 + 2 * 1 + 9 and {stack.role for stack in stacks.values()} == {
         "stack"

@@ -359,7 +359,10 @@ def test_a_last_request_with_no_reply_is_no_goodbye():
 def test_turns_that_went_through_parquet_to_a_spreadsheet():
     talks = [talk("It's } { array(me)."), turns(("user", "q"), ("assistant", "r"))]
     pd.read_parquet(as_parquet(talks)).to_csv("chat.csv", index=False)
-    apart = {"prompt": [each[:-1] for each in talks], "completion": [each[-1:] for each in talks]}
+    apart = {
+        "prompt": [conversation[:-1] for conversation in talks],
+        "completion": [conversation[-1:] for conversation in talks],
+    }
     pd.DataFrame(apart).to_csv("apart.csv", index=False)
     Path("titled.csv").write_text("Conversations\n" + Path("apart.csv").read_text())
     for name in ("chat.csv", "apart.csv", "titled.csv"):
