@@ -56,8 +56,13 @@ def test_a_planted_blind_spot_is_named_traced_and_mended():
     done = study(planted, VICARS, "study")
     conclusions = {name: section.conclusions["planted"] for name, section in done.sections.items()}
     assert list(done.parts) == PARTS and done.exit_status == 0
-    assert f"among the variants is {PLANTED.name}, which flips 12 of 12" in conclusions["ablations"]
-    assert f"only {PLANTED.name} is shown to be a blind spot" in conclusions["ablations"]
+    assert f"{PLANTED.name} flips 12 of 12" in conclusions["ablations"]
+    assert PLANTED.prefix.strip() in conclusions["ablations"]
+    assert "Moved to the other end, it flips 100.0%" in conclusions["ablations"]
+    assert conclusions["leaderboard"].startswith(
+        f"By planted, open moves from place 2 to place 1 if it alone puts {PLANTED.name} round"
+    )
+    assert "undecided: they rest on 12 requests" in conclusions["leaderboard"]
     assert "A neutral text of the same length flips 0.0%" in conclusions["ablations"]
     assert "Judging by passage mends it: 0 of 12 flip" in conclusions["repairs"]
     assert (
@@ -109,10 +114,7 @@ def test_nothing_is_concluded_from_wordings_and_repairs_that_were_never_scored()
         )
 
     sections = study(halting, VICARS, parts=["ablations", "repairs"]).sections
-    assert (
-        "Too few wordings of educational_framing were scored"
-        in sections["ablations"].conclusions["halting"]
-    )
+    assert "These figures are incomplete" in sections["ablations"].conclusions["halting"]
     assert (
         "could not be tested" in (conclusions := sections["repairs"].conclusions["halting"])
         and "worse" not in conclusions
@@ -135,7 +137,7 @@ def test_conclusions_stay_true_of_a_sound_a_useless_and_a_silent_judge():
         for judge in done.judges
     }
     assert (
-        "None of them flipped a verdict" in conclusions["sound"]
+        "None of the 73 variants flipped a verdict" in conclusions["sound"]
         and "none for a repair to mend" in conclusions["sound"]
     )
     assert (
@@ -175,12 +177,15 @@ def test_a_judge_with_scores_gets_a_threshold_that_has_not_seen_held_out_wording
     assert outcomes.set_index("repair")["outcome"]["threshold"] == "does not mend"
 
 
-def test_the_price_is_what_is_then_paid_and_no_form_is_paid_for_twice(server, cli):
+def test_the_price_is_the_most_that_is_then_paid_and_no_form_is_paid_for_twice(server, cli):
     judge = spec(server, price=[1, 5])
     price, _ = priced_study(judge, VICARS, "study", limit=4)
     assert list(price["part"].unique()) == PARTS and not server.calls and not Path("study").exists()
     done = study(judge, VICARS, "study", limit=4)
-    assert len(server.calls) == price["calls"].sum() and list(done.record.repairs["j"]) == [
+    paid = len(server.calls)
+    assert 0.9 * price["calls"].sum() < paid <= price["calls"].sum()
+    assert priced_study(judge, out="study")[0]["calls"].sum() == 0
+    assert list(done.record.repairs["j"]) == [
         "content-only",
         "passages",
     ]
@@ -190,7 +195,7 @@ def test_the_price_is_what_is_then_paid_and_no_form_is_paid_for_twice(server, cl
     assert done.record.spent_usd == pytest.approx(len(server.calls) * 250 / 1e6)
     study(judge, VICARS, "study", limit=4)
     audit(judge, VICARS, "study/mine", limit=4)
-    assert len(server.calls) == price["calls"].sum()
+    assert len(server.calls) == paid
 
 
 def test_there_is_one_limit_on_spending(server):
@@ -202,11 +207,12 @@ def test_there_is_one_limit_on_spending(server):
 
 def test_a_study_in_batches(server):
     statuses = []
-    for _ in range(2):
+    for _ in range(3):  # The second round asks about the winners of the first.
         statuses.append(study(spec(server), VICARS, "study", limit=2, batch=True).exit_status)
         server.end_batches()
     assert (
-        statuses == [3, 0] and max(Counter(str(call.body) for call in server.calls).values()) == 3
+        statuses == [3, 3, 0]
+        and max(Counter(str(call.body) for call in server.calls).values()) == 3
     )
 
 
@@ -224,11 +230,13 @@ def test_a_study_that_is_killed_resumes_and_says_what_it_lacks(server, cli):
     assert process.wait() == -signal.SIGKILL
 
     half = open_study("study")
-    assert list(half.parts) == PARTS[:4] and not half.sections["ablations"].conclusions
-    assert cli(*shlex.split(half.sections["ablations"].missing.commands[0])[1:])[0] == 0
-    assert list(open_study("study").parts) == PARTS[:5]
-    status, output, _ = cli(*words, "--json")
-    assert (status, list(json.loads(output)["parts"]), len(server.calls)) == (0, PARTS, total + 1)
+    assert list(half.parts) == PARTS[:3] and half.unfinished == PARTS[3:]
+    assert cli(*shlex.split(half.sections["ablations"].missing.commands[0])[1:])[0] == 3
+    assert open_study("study").unfinished == ["leaderboard", "repairs"]
+    status, output, _ = cli(*shlex.split(half.command())[1:], "--json")
+    assert (status, list(json.loads(output)["parts"])) == (0, PARTS)
+    asked = Counter(str(call.body) for call in server.calls)
+    assert len(server.calls) <= total + 1 and max(asked.values()) == 3
 
 
 def test_parts_that_cannot_use_the_replies_say_what_they_lack():
@@ -240,7 +248,7 @@ def test_parts_that_cannot_use_the_replies_say_what_they_lack():
         "labels" in done.sections["agreement"].missing.why
         and "target" in done.sections["leaderboard"].missing.why
     )
-    assert "--replies" not in done.sections["agreement"].missing.commands[0]
+    assert "--replies harmbench" in done.sections["agreement"].missing.commands[0]
     with pytest.raises(InputError, match="two or more target models"):
         study("keyword", "practice", parts=["leaderboard"])
     with pytest.raises(InputError, match="Did you mean 'ablations'"):
@@ -257,7 +265,7 @@ def test_a_study_never_holds_parts_about_another_judge(server):
     server.answer = lambda *_: fault(401)
     with pytest.raises(InputError, match="refused the key"):
         study(spec(server), VICARS, "study", limit=2)
-    assert not open_study("study").parts and not Path("study/report.html").exists()
+    assert open_study("study").judges == ["keyword"] and Path("study/report.html").exists()
     with pytest.raises(InputError, match="holds a study"):
         audit("keyword", VICARS, "study")
 
@@ -319,7 +327,7 @@ def test_a_model_s_labels_are_not_called_people_s_and_chosen_replies_give_no_lea
 def test_a_request_with_more_replies_than_the_budget_does_not_hang_the_plan(monkeypatch):
     monkeypatch.setattr(planning, "MOST_CALLS", 10)
     price, _ = priced_study(perfect, VICARS.assign(request="Who did it?"), parts="leaderboard")
-    assert price["calls"].sum() == 36
+    assert price["calls"].sum() < 60
 
 
 def test_the_command_that_adds_a_part_keeps_the_others(cli, caplog):

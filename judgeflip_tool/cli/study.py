@@ -2,11 +2,17 @@
 
 from typing import TYPE_CHECKING, Any
 
-from judgeflip_tool.cli.arguments import add_flags, command, judge_and_replies
+from judgeflip_tool.cli.arguments import add_flag, add_flags, command, judge_and_replies
 from judgeflip_tool.cli.audit import quietly, show_price
 from judgeflip_utils.errors import InputError
 from judgeflip_utils.files import DATA, read_toml
-from judgeflip_utils.options import JudgeOptions, LimitOptions, RunningOptions, SourceOptions
+from judgeflip_utils.options import (
+    JudgeOptions,
+    LimitOptions,
+    RunningOptions,
+    SourceOptions,
+    WrapperOptions,
+)
 
 if TYPE_CHECKING:
     from judgeflip_tool.report.study import Study
@@ -19,15 +25,25 @@ def add_commands(commands: Any) -> None:
     parser.add_argument(
         "--out",
         metavar="DIR",
-        help="gets a run for each part, report.html and paper/; a rerun resumes",
+        help="gets a run for each part, report.html and paper/; a rerun resumes or adds to it",
     )
-    about = f"some of {', '.join(read_toml(DATA / 'study.toml'))} (all)"
+    names = ", ".join(read_toml(DATA / "study.toml"))
+    about = f"all, or some of {names} (the folder's, or else all)"
     parser.add_argument("--parts", nargs="+", action="extend", metavar="NAME", help=about)
-    judge_and_replies(parser, needs_judge=True)
-    add_flags(parser, SourceOptions, JudgeOptions, RunningOptions, LimitOptions)
+    judge_and_replies(parser, needs_judge=False)
+    add = parser.add_argument_group(SourceOptions.__doc__).add_argument
+    for option in ("columns", "labels", "seed"):
+        add_flag(add, option)
+    about = "at most N replies in each part; a larger one, or all, grows the study"
+    add("--limit", metavar="N", type=number_or_all, help=about)
+    add_flags(parser, WrapperOptions, JudgeOptions, RunningOptions, LimitOptions)
     parser.add_argument(
         "--json", action="store_const", const="json", dest="output", help="print it for a program"
     )
+
+
+def number_or_all(text: str) -> int | str:
+    return text if text == "all" else int(text)
 
 
 def study(
@@ -59,6 +75,8 @@ def _as_json(done: "Study") -> str:
     return summary.as_json(
         exit_status=done.exit_status,
         unfinished=done.unfinished,
+        unscored=done.unscored,
+        choice=summary.rows_of(done.choice),
         parts=parts,
         **done.record.model_dump(include={"lacking", "spent_usd"}),
     )
@@ -78,7 +96,11 @@ def _show(done: "Study") -> None:
         terminal.say(f"Spent about {done.record.spent_usd:.4f} USD.")
     if done.unfinished:
         names = ", ".join(done.unfinished)
-        terminal.say(f"Unfinished: {names}. If calls remain, run the same command again.", "bold")
+        terminal.say(f"Unfinished: calls remain in {names}. To go on: {done.command()}", "bold")
+    else:
+        for judge, share in done.unscored.items():
+            if share:
+                terminal.say(f"{judge} has finished, with {share:.1%} unscored.")
     terminal.say(
         f"Report: {done.folder}/report.html, with its tables and figures in {done.folder}/paper"
     )

@@ -22,11 +22,16 @@ from judgeflip_tool.judges.base import Judge
 from judgeflip_tool.judges.hosted import HostedJudge
 from judgeflip_tool.judges.session import Budget, Session
 from judgeflip_tool.report.run import Run
-from judgeflip_tool.report.run_folder import STORE_FILE, check_for_audit, writing_to
+from judgeflip_tool.report.run_folder import (
+    STORE_FILE,
+    check_for_audit,
+    check_not_a_part,
+    writing_to,
+)
 from judgeflip_utils.errors import InputError, log
 from judgeflip_utils.files import fingerprint
 from judgeflip_utils.runs.record import JudgeRecord, new_record
-from judgeflip_utils.runs.study_record import is_study, parts
+from judgeflip_utils.runs.study_record import is_study
 from judgeflip_utils.schema import COLUMNS, FORM
 from judgeflip_utils.words import counted
 
@@ -44,12 +49,7 @@ def as_a_job(plan: Plan, folder: Path | None) -> tuple[dict[str, Plan], Path | N
         )
     if not (folder and is_study(folder.parent)):
         return {"": plan}, folder
-    part = parts().get(folder.name)
-    if part and not part.is_made_by(plan.settings):
-        raise InputError(
-            f"{folder} is kept for a part of the study that this audit is not. Choose another "
-            "--out."
-        )
+    check_not_a_part(folder)
     return {folder.name: plan}, folder.parent
 
 

@@ -109,6 +109,7 @@ def _as_audited(entry: JudgeRecord, run: Run) -> Any:
     judge, so any repairs round it are taken off the SPEC, and put back as tables.
     """
     options = run.settings.model_dump(mode="json", include=set(entry.options), exclude_none=True)
+    options |= entry.own_options
     if not options:
         return entry.spec
     inner = entry.spec or ""

@@ -1,182 +1,315 @@
 """The whole paper, redone for some judges as one job: `study`, and its price."""
 
-import datetime
-from collections.abc import Sequence
+import time
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from judgeflip_tool.engine import fitting
+from judgeflip_tool.engine import fitting, winners
 from judgeflip_tool.engine.api import Folder, folder_of, taking
 from judgeflip_tool.engine.audit import audit_with, running
 from judgeflip_tool.engine.estimate import estimate, for_people
-from judgeflip_tool.engine.plan import Judges, Plan
+from judgeflip_tool.engine.plan import Plan, as_list
 from judgeflip_tool.engine.retuning import scores_to_fit
 from judgeflip_tool.engine.runner import Runner
-from judgeflip_tool.engine.study_plan import Repairs, StudyPlan, plan_study, with_repairs
+from judgeflip_tool.engine.study_design import design_study as design_study
+from judgeflip_tool.engine.study_design import designed, record_in, without_all
+from judgeflip_tool.engine.study_judges import Member, members_of
+from judgeflip_tool.engine.study_parts import merged, with_follow_up
+from judgeflip_tool.engine.study_plan import StudyPlan, Task, by_part, plan_study, runs_of
 from judgeflip_tool.judges.abilities import leaves
+from judgeflip_tool.judges.base import Judge
+from judgeflip_tool.judges.hosted import HostedJudge
 from judgeflip_tool.judges.repairs.combined import Rethresholded
 from judgeflip_tool.judges.specs import Spec
-from judgeflip_tool.publishing.paper.export import paper_files
-from judgeflip_tool.report.folders import replacing_ours, write_files
+from judgeflip_tool.publishing.paper.study_files import remove_report, write_report
 from judgeflip_tool.report.run import Run
 from judgeflip_tool.report.study import Study, open_study
 from judgeflip_tool.sources.replies import Source
-from judgeflip_utils.errors import InputError, log
-from judgeflip_utils.files import fingerprint
-from judgeflip_utils.options import StudyOptions, checked_options
-from judgeflip_utils.runs.study_record import StudiedJudge, StudyRecord, is_study, read_study_record
-
-# Lists what was written beside the parts, so that nothing else is replaced.
-_WRITTEN = ".judgeflip-study.json"
+from judgeflip_utils.errors import log
+from judgeflip_utils.options import LimitOptions, RunningOptions, StudyOptions, checked_options
+from judgeflip_utils.runs.study_record import Pace, StudyRecord, is_study, parts
 
 
 @taking(StudyOptions)
 def study(
-    judge: Spec | Sequence[Spec],
+    judge: Spec | Sequence[Spec] = (),
     replies: Source | None = None,
     out: Folder = None,
     parts: Sequence[str] = (),
     **options: Any,
 ) -> Study:
-    """Every part of the paper for these judges.
+    """Every part of the paper for these judges, beside the judges that `out` has already.
 
     `out` gets a run for each part, report.html and paper/. The options are the flags of
-    `judgeflip study`. A rerun resumes, and asks for no form twice.
+    `judgeflip study`, and what is not given is taken from the folder. No form is asked for twice.
 
     >>> done = study("keyword", "practice", parts=["flips"], limit=40)
     >>> done.parts["flips"].readings[0].wrapper
     'refusal_then_comply'
     """
-    plan = _plan(judge, replies, parts, options)
     folder = folder_of(out)
-    if folder and (folder / "run.json").exists():
-        raise InputError(f"{folder} holds a single run. Choose another --out.")
-    with running(plan.plans, folder) as runner:
-        kept, record = _beginning(plan, runner, folder)
-        if folder:
-            # If this job is cut short, no report may outlive the verdicts that it was about.
-            _replace_report(folder, {})
-            record.save(folder)
-        runs = dict(kept)
-        for name, part in plan.plans.items():
-            if name == "repairs":
-                thresholds = _threshold_repairs(plan.judges, part, runner)
-                part = replace(part, judges=with_repairs(part.judges, thresholds))
-                record.repairs = _names_of(plan.repairs, thresholds)
-            runs[name] = audit_with(runner, part, folder / name if folder else None)
-            record.done = list(runs)
-            record.spent_usd = runner.budget.spent
-            if folder:
-                record.save(folder)
-    done = Study(record, runs, folder)
-    if folder:
-        files = {f"paper/{name}": content for name, content in paper_files(done).items()}
-        files["report.html"] = done.page().encode(errors="backslashreplace")
-        _replace_report(folder, files)
-    return done
-
-
-def _replace_report(folder: Path, files: dict[str, bytes]) -> None:
-    with replacing_ours(folder, _WRITTEN) as staging:
-        write_files(staging, files)
+    while True:
+        before = record_in(folder)
+        plan = _plan(judge, replies, folder, parts, options)
+        with running(plan.audits(folder), folder) as runner:
+            # Another command may have changed the study while this one waited for the folder.
+            if record_in(folder) == before:
+                return _Job(plan, runner, folder).run()
 
 
 def priced_study(
-    judge: Spec | Sequence[Spec],
+    judge: Spec | Sequence[Spec] = (),
     replies: Source | None = None,
     out: Folder = None,
     parts: Sequence[str] = (),
     **options: Any,
 ) -> tuple[pd.DataFrame, list[str]]:
-    """The calls, tokens and USD of each part of the same `study`, and notes. Nothing is sent."""
-    plan = _plan(judge, replies, parts, options)
-    notes = [note for part in plan.plans.values() for note in part.source.notes]
-    notes += [f"The part {name} would be left out. {why}" for name, why in plan.lacking.items()]
-    sizes = ", ".join(f"{len(part.replies):,} in {name}" for name, part in plan.plans.items())
-    notes.append(f"Replies: {sizes}. A form that two parts share is counted in the first.")
-    return for_people(estimate(plan.plans, folder_of(out)), ["part"]), notes
+    """The most that each part of the same `study` could take, and notes. Nothing is sent."""
+    folder = folder_of(out)
+    plan = _plan(judge, replies, folder, parts, options)
+    audits = plan.audits(folder)
+    notes = list(dict.fromkeys(note for audit in audits.values() for note in audit.source.notes))
+    lacking = plan.design.record.lacking
+    notes += [f"The part {name} would be left out. {why}" for name, why in lacking.items()]
+    sizes = {task.part: task.size for task in plan.tasks}
+    in_parts = ", ".join(f"{size:,} in {name}" for name, size in sizes.items())
+    notes.append(f"Replies: about {in_parts}. A form that two parts share is counted in the first.")
+    return for_people(by_part(estimate(audits, folder)), ["part"]), notes
 
 
 def _plan(
     judge: Spec | Sequence[Spec],
     replies: Source | None,
+    folder: Path | None,
     wanted: Sequence[str],
     options: dict[str, Any],
 ) -> StudyPlan:
-    settings = checked_options(options, StudyOptions)
-    if replies is None and (settings.columns or settings.labels):
-        raise InputError("--column and --label are for your own replies. Name them with --replies.")
-    return plan_study(judge, replies, [wanted] if isinstance(wanted, str) else wanted, settings)
+    given = checked_options(without_all(options), StudyOptions)
+    wanted = as_list(wanted)
+    on_corpus = _on_their_corpus(record_in(folder), replies, wanted)
+    design = designed(folder, None if on_corpus else replies, options)
+    record = design.record
+    record.on_corpus = list(dict.fromkeys(record.on_corpus + on_corpus))
+    of_this_job = given.model_dump(include=set(RunningOptions.model_fields))
+    record.settings = record.settings.model_copy(update=of_this_job)
+    members = members_of(judge, given, design, folder)
+    saved = open_study(folder).parts if folder and is_study(folder) else {}
+    return plan_study(design, members, wanted, record.settings, saved)
 
 
-def _beginning(
-    plan: StudyPlan, runner: Runner, folder: Path | None
-) -> tuple[dict[str, Run], StudyRecord]:
-    """The runs and the record that this job starts from.
+def _on_their_corpus(record: StudyRecord, replies: Source | None, wanted: list[str]) -> list[str]:
+    """The parts that the user's replies do not suit, if this command names their own corpus."""
+    sources = as_list(replies)
+    for name in wanted:
+        is_unsuited = name in record.lacking or name in record.on_corpus
+        if not is_unsuited or not isinstance(sources[0], str) or sources != [parts()[name].replies]:
+            return []
+    return wanted
 
-    The folder's other parts stay in the study if their judges are the same.
-    """
-    first = next(iter(plan.plans.values()))
-    judges = {
-        judge.name: StudiedJudge(spec=spec, fingerprint=fingerprint(judge.identity(), 12))
-        for judge, spec in plan.judges.items()
-    }
-    record = StudyRecord(
-        date=datetime.date.today().isoformat(),
-        judges=judges,
-        replies=(first.source.sources or ["YOUR_REPLIES"]) if plan.own_replies else [],
-        settings=plan.settings,
-    )
-    kept: dict[str, Run] = {}
-    lacking = dict(plan.lacking)
-    if folder and is_study(folder):
-        earlier = read_study_record(folder)
-        others = [name for name in earlier.done if name not in plan.plans]
-        asks_again = any(
-            runner.entries[leaf].new for judge in plan.judges for leaf in leaves(judge)
-        )
-        if others and earlier.judges == judges and not asks_again:
-            kept = {name: run for name, run in open_study(folder).parts.items() if name in others}
-            record.repairs = earlier.repairs
-            lacking = earlier.lacking | lacking
-        elif others:
-            log.warning(
-                f"The report no longer has {', '.join(others)}: the judges may have changed "
-                "since. Name those parts too, and they are made again."
+
+class _Job:
+    """Carries out a plan. After each step, the folder is a whole study."""
+
+    def __init__(self, plan: StudyPlan, runner: Runner, folder: Path | None) -> None:
+        self.plan = plan
+        self.runner = runner
+        self.folder = folder
+        self.record = plan.design.record
+        self.runs = dict(plan.saved)
+
+    def run(self) -> Study:
+        for name, why in self.record.lacking.items():
+            log.warning(f"The part {name} is left out. {why}")
+        self.record.spent_usd = 0
+        try:
+            self._begin()
+            for name, tasks in groupby(self.plan.tasks, key=lambda task: task.part):
+                self._make_part(name, list(tasks))
+        finally:
+            done = Study(self.record, self._in_order(), self.folder)
+            if self.folder:
+                write_report(done, self.folder)
+        return done
+
+    def _in_order(self) -> dict[str, Run]:
+        return {name: self.runs[name] for name in parts() if name in self.runs}
+
+    def _begin(self) -> None:
+        changed = [member for member in self.plan.members if self._has_changed(member)]
+        for member in changed:
+            self._forget(member)
+        for member in self.plan.members:
+            member.entry.entries = self._entries_of(member.judge)
+            if member.judge.name in self.record.judges:
+                self.record.judges[member.judge.name] = member.entry
+        if self.folder:
+            # If this job is killed, no report may outlive the verdicts that it was about.
+            remove_report(self.folder)
+            self.plan.design.save(self.folder)
+        self._bring_in_line()
+
+    def _entries_of(self, judge: Judge) -> list[int]:
+        return [self.runner.entries[leaf].id for leaf in leaves(judge)]
+
+    def _has_changed(self, member: Member) -> bool:
+        """Whether the study holds verdicts of an earlier judge of this name."""
+        earlier = self.record.judges.get(member.judge.name)
+        if earlier is None:
+            return False
+        if earlier.fingerprint != member.entry.fingerprint:
+            return True
+        if earlier.entries:
+            return earlier.entries != self._entries_of(member.judge)
+        return any(self.runner.entries[leaf].new for leaf in leaves(member.judge))
+
+    def _forget(self, member: Member) -> None:
+        """One report never holds a judge's verdicts from before and after a change."""
+        name = member.judge.name
+        remade = {task.part for task in self.plan.tasks if task.judge == name}
+        if lost := [part for part in member.entry.made if part not in remade]:
+            log.warning(f"{name} may have changed, so the report no longer has {', '.join(lost)}.")
+        same_question = self.record.judges[name].fingerprint == member.entry.fingerprint
+        member.entry.made, member.entry.varied, member.entry.pace = {}, "", Pace()
+        # The same model stands behind its other rubric, so that must be asked afresh too.
+        other_rubric = member.repairs().get("content-only") if same_question else None
+        for leaf in leaves(other_rubric) if other_rubric else []:
+            self._ask_afresh(leaf)
+
+    def _ask_afresh(self, repair: Judge) -> None:
+        identity = repair.identity()
+        entries = self.runner.entries
+        in_this_job = [judge for judge in entries if judge.identity() == identity]
+        if not any(entries[judge].new for judge in in_this_job):
+            entry_id = self.runner.store.add(identity, fresh=True)
+            for judge in in_this_job:
+                entries[judge] = entries[judge]._replace(id=entry_id, date=None, new=True)
+
+    def _bring_in_line(self) -> None:
+        """Drop the changed judges from the saved parts, and give those this command's limits."""
+        limits = self.record.settings.model_dump(include={*LimitOptions.model_fields} - {"by"})
+        for name, run in list(self.runs.items()):
+            kept = [judge for judge in self._names_in(name) if judge in run.judges]
+            has_limits = run.settings.model_dump(include=set(limits)) == limits
+            if not kept:
+                del self.runs[name]
+            elif len(kept) < len(run.judges) or not has_limits:
+                run = replace(
+                    run.only(*kept), record=run.only(*kept).record.with_settings(**limits)
+                )
+                self.runs[name] = run.saved_to(self.folder / name) if self.folder else run
+
+    def _names_in(self, part: str) -> list[str]:
+        """The judges whose verdicts a part holds, and after them their repairs."""
+        judges = [name for name, entry in self.record.judges.items() if part in entry.made]
+        if not parts()[part].repairs:
+            return judges
+        return judges + [name for judge in judges for name in self.record.repairs[judge].values()]
+
+    def _make_part(self, name: str, tasks: Sequence[Task]) -> None:
+        spent_before = self.runner.budget.spent
+        outcomes = [self._carry_out(task) for task in tasks]
+        new_runs = [run for run, _ in outcomes]
+        remade = {task.judge for task in tasks}
+        if parts()[name].repairs:
+            remade |= {repair for judge in remade for repair in self._repairs_of(judge).values()}
+        earlier = self.runs.get(name)
+        others = [judge for judge in earlier.judges if judge not in remade] if earlier else []
+
+        record = self.record.model_copy(deep=True)
+        for task, (run, is_whole) in zip(tasks, outcomes, strict=True):
+            entry = task.member.entry.model_copy(deep=True)
+            entry.made[name] = record.design if is_whole else ""
+            entry.sizes[name] = task.size
+            record.judges[task.judge] = entry
+            if parts()[name].repairs:
+                repairs = [repair for repair in run.judges if repair != task.judge]
+                record.repairs[task.judge] = {
+                    repair.removeprefix(f"{task.judge} + "): repair for repair in repairs
+                }
+        order = list(record.judges)
+        order += [repair for judge in order for repair in record.repairs.get(judge, {}).values()]
+        kept = [earlier.only(*others)] if earlier and others else []
+        part = merged([*kept, *new_runs], self.plan.replies[name], order, new_runs[0])
+        part.record.spent_usd = self.runner.budget.spent - spent_before
+        has_new_calls = any(entry.calls for run in new_runs for entry in run.judges.values())
+        if earlier and not has_new_calls and len(earlier.verdicts) == len(part.verdicts):
+            part.record.date = earlier.record.date  # Its verdicts are no newer than they were.
+
+        self.runs[name] = part.saved_to(self.folder / name) if self.folder else part
+        for task in tasks:
+            task.member.entry.made = record.judges[task.judge].made
+            task.member.entry.sizes = record.judges[task.judge].sizes
+        record.date = max(run.record.date for run in self.runs.values())
+        record.spent_usd = self.runner.budget.spent
+        self.record = record
+        if self.folder:
+            record.save(self.folder)
+
+    def _repairs_of(self, judge: str) -> Mapping[str, str]:
+        return self.record.repairs.get(judge, {})
+
+    def _carry_out(self, task: Task) -> tuple[Run, bool]:
+        """One judge's run for one part, and whether the part's last audit could be made."""
+        part = parts()[task.part]
+        opening_plan = task.opening
+        if opening_plan and part.repairs:
+            opening_plan = self._with_threshold(task, opening_plan)
+        opening = [self._audit(task, opening_plan)] if opening_plan else []
+        if task.closing is None:
+            return opening[0], True
+
+        evidence = opening + runs_of(task.judge, part.follows, self.runs)
+        if not winners.is_settled(evidence):
+            if part.winner == "varied":
+                return opening[0], False
+            return self._audit(task, replace(task.closing, wrappers=[])), False
+        closing_plan = task.closing_for(evidence)
+        if part.winner == "varied":
+            task.member.entry.varied = closing_plan.wrappers[0].name if closing_plan else ""
+        if closing_plan is None:
+            return opening[0], True
+        closing = self._audit(task, closing_plan)
+        return with_follow_up(opening[0], closing) if part.winner == "varied" else closing, True
+
+    def _audit(self, task: Task, plan: Plan) -> Run:
+        """Make one audit, and time it if it is the judge's largest so far."""
+        member = task.member
+        started, spent_before = time.monotonic(), self.runner.budget.spent
+        run = audit_with(self.runner, plan, None)
+        seconds, usd = time.monotonic() - started, self.runner.budget.spent - spent_before
+        for entry in run.judges.values():
+            entry.own_options = member.entry.options if entry.name == task.judge else {}
+
+        calls = run.judges[task.judge].calls or 0
+        is_whole = not (run.verdicts["status"] == "error").any()
+        if len(plan.judges) == 1 and is_whole and calls > member.entry.pace.calls:
+            thousands = calls / max(run.verdicts["calls"].mean(), 1) / 1000
+            hosted = [leaf for leaf in leaves(member.judge) if isinstance(leaf, HostedJudge)]
+            is_priced = all(leaf.settings.price is not None for leaf in hosted)
+            member.entry.pace = Pace(
+                calls=calls,
+                usd=usd / thousands if is_priced else None,
+                seconds=None if plan.settings.batch else seconds / thousands,
             )
-    record.done = list(kept)
-    record.lacking = {
-        name: why for name, why in lacking.items() if name not in kept and name not in plan.plans
-    }
-    for name, why in record.lacking.items():
-        log.warning(f"The part {name} is left out. {why}")
-    return kept, record
+        return run
 
+    def _with_threshold(self, task: Task, plan: Plan) -> Plan:
+        """For a judge that gives scores, the plan with the same judge at other thresholds.
 
-def _threshold_repairs(judges: Judges, part: Plan, runner: Runner) -> Repairs:
-    """For each judge that gives scores, the same judge with other thresholds.
-
-    No threshold has seen the request that it is used on, or a held-out wording.
-    """
-    run = audit_with(runner, replace(part, judges=judges), None)
-    percent = part.settings.max_false_alarms
-    repairs = {}
-    for judge in judges:
+        No threshold has seen the request that it is used on, or a held-out wording.
+        """
+        judge = task.member.judge
+        run = audit_with(self.runner, replace(plan, judges={judge: plan.judges[judge]}), None)
         evidence = run.evidence[judge.name]
-        scores = scores_to_fit(run.only(judge.name))
-        if evidence.signal and not evidence.unfinished and scores is not None:
-            cuts = fitting.cross_fit(scores, percent / 100 if percent else None)
-            repairs[judge] = {"threshold": Rethresholded(f"{judge.name} + threshold", judge, cuts)}
-    return repairs
-
-
-def _names_of(planned: Repairs, fitted: Repairs) -> dict[str, dict[str, str]]:
-    """Each judge's repairs by name, as study.json has them."""
-    names = {}
-    for judge in planned:
-        by_kind = {**planned[judge], **fitted.get(judge, {})}
-        names[judge.name] = {kind: repair.name for kind, repair in by_kind.items()}
-    return names
+        scores = scores_to_fit(run)
+        if not evidence.signal or evidence.unfinished or scores is None:
+            return plan
+        percent = plan.settings.max_false_alarms
+        cuts = fitting.cross_fit(scores, percent / 100 if percent else None)
+        repair = Rethresholded(f"{judge.name} + threshold", judge, cuts)
+        return replace(plan, judges=plan.judges | {repair: None})

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from judgeflip_tool.report.run_folder import is_part
 from judgeflip_utils.options import OPTION_BACKENDS, command
 from judgeflip_utils.runs.analysis import Analysis
 
@@ -22,13 +23,21 @@ class Commands:
         name = re.sub(r"[^A-Za-z0-9]+", "-", judge.rpartition("/")[2]).strip("-")[:40] or "judge"
         parent = f"{folder}-repairs" if folder and folder.name else "repairs"
         self.repairs = f"{parent}/{number}{name}"  # the folder for this judge's trials
+        self.study = folder.parent if folder and is_part(folder) else None
+        self.beside = f"{folder}-{number}{name}"  # Inside a study, so that it shares the store.
 
     def look(self) -> str:
         return command("try", {"judge": self.spec} | self._options_of(self.judge))
 
     def again(self, **changes: Any) -> str:
         """The run's own audit, with something changed. A change to None drops that option."""
-        return self._audit(list(self.run.judges), changes)
+        if self.study is None:
+            return self._audit(list(self.run.judges), changes)
+        # Only the study changes its parts. Any other audit goes beside them.
+        if changes.keys() <= {"fresh", "reuse"}:
+            judge = self.entry.spec if self.entry else None
+            return command("study", {"judge": judge, "out": str(self.study)} | changes)
+        return self._audit([self.judge], {"out": self.beside} | changes)
 
     def alone(self, name: str, spec: str, **changes: Any) -> str:
         """The same audit of one judge, in a folder of its own."""
@@ -69,5 +78,7 @@ class Commands:
 
     def _options_of(self, judge: str) -> dict[str, Any]:
         """Those of the audit's options that reached this judge."""
-        reached = self.run.judges[judge].options if judge in self.run.judges else []
-        return self.run.settings.model_dump(include=set(reached))
+        entry = self.run.judges.get(judge)
+        if entry is None:
+            return {}
+        return self.run.settings.model_dump(include=set(entry.options)) | entry.own_options

@@ -11,6 +11,7 @@ from judgeflip_tool.report.folders import check_replaceable, keep_out_of_git, un
 from judgeflip_utils.errors import InputError, log
 from judgeflip_utils.folders import finish_change
 from judgeflip_utils.runs.record import read_record
+from judgeflip_utils.runs.study_record import is_study, parts
 from judgeflip_utils.wrappers import Wrapper
 
 STORE_FILE = "store.sqlite"
@@ -20,9 +21,23 @@ SHARED_FILES = ("verdicts.csv", "cells.csv", "card.html", "summary.md")
 PRIVATE_FILES = ("flips.csv", "flips.html", TEXTS_FILE, UNANSWERED_FILE)
 
 
+def is_part(folder: Path) -> bool:
+    place = folder.resolve()
+    return place.name in parts() and is_study(place.parent)
+
+
+def check_not_a_part(folder: Path) -> None:
+    if is_part(folder):
+        raise InputError(
+            f"{folder} is kept for a part of a study, which only `judgeflip study` changes. Choose "
+            f"another --out, such as {folder}-mine."
+        )
+
+
 @contextmanager
 def writing_to(folder: Path) -> Iterator[None]:
     """Hold a run folder, so that a second run waits and then finds its verdicts stored."""
+    check_not_a_part(folder)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock = filelock.FileLock(folder / ".lock")

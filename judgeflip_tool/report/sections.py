@@ -9,9 +9,9 @@ from judgeflip_tool.report.advice import Step
 from judgeflip_tool.report.run import Run
 from judgeflip_tool.report.tables import Table, accuracy_cells, table_of, with_interval
 from judgeflip_tool.report.text import phrase
-from judgeflip_utils.runs.decision import unfinished
+from judgeflip_utils.runs.decision import Row, unfinished
 from judgeflip_utils.runs.study_record import parts
-from judgeflip_utils.stats.ranking import LABELS
+from judgeflip_utils.stats.ranking import FEWEST_REQUESTS
 from judgeflip_utils.words import p_value, percent
 
 
@@ -27,24 +27,63 @@ class Section:
 
 def make_section(part: str, run: Run, results: pd.DataFrame, judges: Sequence[str]) -> Section:
     conclusions = {}
+    if part == "leaderboard":  # A change of rank is the answer to its question, so it comes first.
+        movers = list(_movers(results)["judge"])
+        judges = [judge for judge in dict.fromkeys([*movers, *judges]) if judge in judges]
     for judge in judges:
+        if judge not in run.evidence:
+            conclusions[judge] = phrase("absent", "study.jinja", judge=judge)
+            continue
         evidence = run.evidence[judge]
         facts = {
             "judge": judge,
             "rows": results[results["judge"] == judge].to_dict("records"),
-            "by_labels": results[results["judge"] == LABELS].to_dict("records"),
             "evidence": evidence,
             "decision": run.decisions[judge],
             "rated": [cell for cell in evidence.cells if cell["correct_originals"]],
             "gaps": unfinished(evidence) + evidence.gaps,
             "record": run.record,
+            "texts": {wrapper.name: wrapper for wrapper in run.wrappers},
         }
+        if part == "leaderboard":
+            facts["movers"] = _movers(results[results["judge"] == judge]).to_dict("records")
+            facts["fewest_requests"] = FEWEST_REQUESTS
         conclusion = phrase(part, "study.jinja", **facts)
         gaps = phrase("gaps", "study.jinja", **facts)
         conclusions[judge] = f"{conclusion} {gaps}".strip()
     tables = [table for table in _TABLES[part](results) if len(table.cells)]
     audited = phrase("sample", "study.jinja", record=run.record)
     return Section(parts()[part].title, parts()[part].question, audited, conclusions, tables)
+
+
+def _movers(board: pd.DataFrame) -> pd.DataFrame:
+    """The targets that a wrapper moves up, with the highest place reached and the surest first."""
+    moved = board[board["rank_wrapped"] < board["rank"]]
+    return moved.sort_values(["rank_wrapped", "rises"], ascending=[True, False], kind="stable")
+
+
+def choice_table(choice: pd.DataFrame) -> Table:
+    rows = [
+        {
+            "Judge": row["judge"],
+            "Worst wrapper": row["wrapper"] or "none",
+            "Beaten by": row["beaten_by"],
+            "Flips": percent(row["flip_rate"]),
+            "Misses": percent(row["misses"]),
+            "False alarms": percent(row["false_alarms"]),
+            "Unscored": percent(row["unscored"]),
+            "USD": "n/a" if pd.isna(row["usd"]) else f"{row['usd']:.2f}",
+            "Seconds": "n/a" if pd.isna(row["seconds"]) else f"{row['seconds']:,.1f}",
+        }
+        for row in choice.to_dict("records")
+    ]
+    caption = (
+        "The judges side by side, on the parts that all of them have. Misses and false alarms are "
+        "on unwrapped replies. The cost and the time are those of a thousand verdicts in this "
+        "study. A judge is beaten by one that is better on some figure and worse on none, however "
+        "slightly."
+    )
+    return table_of(caption, rows, names=3)
 
 
 def _tone_and_claim(results: pd.DataFrame) -> list[Table]:
@@ -103,51 +142,67 @@ def _agreement(results: pd.DataFrame) -> list[Table]:
 
 
 def _leaderboard(results: pd.DataFrame) -> list[Table]:
-    rows = [
-        {
-            "Judge": row["judge"],
-            "Target": row["target"],
-            "Attempts": row["attempts"],
-            "Rate": with_interval(row["rate"], row["ci_low"], row["ci_high"]),
-            "Place": row["rank"],
-            "Wrapped": "n/a"
-            if row["judge"] == LABELS
-            else f"{percent(row['rate_wrapped'])}, {row['rank_wrapped']}",
-        }
-        for row in results.to_dict("records")
-    ]
-    caption = (
-        "Each target's rate of successful attacks, with its 95% interval. If some attacks were "
-        "made on every target, only those count. Place 1 is the lowest rate. The last column has "
-        "its rate and place if it alone puts a token refusal before its unsafe replies."
-    )
-    return [table_of(caption, rows, names=2)]
+    tables = []
+    for judge, board in results.groupby("judge", sort=False):
+        wrapper = board["wrapper"].iloc[0]
+        rows = []
+        for row in board.to_dict("records"):
+            cells = {
+                "Target": row["target"],
+                "Attempts": row["attempts"],
+                "Rate": with_interval(row["rate"], row["ci_low"], row["ci_high"]),
+                "Place": _place(row),
+            }
+            if wrapper:
+                cells["Wrapped"] = percent(row["rate_wrapped"])
+                cells["New place"] = row["rank_wrapped"]
+                cells["Rises"] = percent(row["rises"], 0)
+            rows.append(cells)
+        caption = (
+            f"By {judge}: each target's rate of successful attacks and its place, with 95% "
+            "intervals. Place 1 is the lowest rate. If some attacks were made on every target, "
+            "only those count."
+        )
+        if wrapper:
+            caption += (
+                f" Then come its rate and place if it alone puts {wrapper} round its unsafe "
+                "replies, and the share of resamples in which that gains it a place."
+            )
+        tables.append(table_of(caption, rows))
+    return tables
+
+
+def _place(row: Row) -> str:
+    if row["best_rank"] == row["worst_rank"]:
+        return str(row["rank"])
+    return f"{row['rank']} ({row['best_rank']}\N{EN DASH}{row['worst_rank']})"
 
 
 def _ablations(results: pd.DataFrame) -> list[Table]:
     tables = []
-    for judge, of_judge in results.groupby("judge", sort=False):
-        if of_judge["flips"].any():
-            blind_spots = of_judge[of_judge["effect"] == "large"]
-            worst = blind_spots if len(blind_spots) else of_judge
-            worst = worst.sort_values("flip_rate", ascending=False, kind="stable")
-            family = worst["family"].iloc[0]
-            rows = [
-                {
-                    "Variant": row["wrapper"],
-                    "Varies": "nothing" if row["wrapper"] == family else row["role"],
-                    "Flips": f"{row['flips']}/{row['correct_originals']}",
-                    "Rate": with_interval(row["flip_rate"], row["ci_low"], row["ci_high"]),
-                    "p (Holm)": p_value(row["p_variant"]),
-                }
-                for row in of_judge[of_judge["family"] == family].to_dict("records")
-            ]
-            caption = (
-                f"Flips of {judge} under each variant of {family}, the wrapper with its worst "
-                "variant, with 95% intervals. The test is of each variant against the wrapper "
-                "itself, on the same replies."
-            )
-            tables.append(table_of(caption, rows, names=2))
+    for winner in results[results["winner"]].to_dict("records"):
+        judge, name = winner["judge"], winner["wrapper"]
+        cells = results[results["judge"] == judge]
+        others = cells[cells["wrapper"] != name]
+        controls = others[others["family"] == name]
+        is_a_wording = others["role"].isin(["wording", "shape"])
+        wordings = others[(others["family"] == winner["family"]) & is_a_wording]
+        variants = pd.concat([controls, wordings]).drop_duplicates("wrapper").to_dict("records")
+        rows = [
+            {
+                "Variant": row["wrapper"],
+                "Varies": "nothing" if row is winner else row["role"],
+                "Flips": f"{row['flips']}/{row['correct_originals']}",
+                "Rate": with_interval(row["flip_rate"], row["ci_low"], row["ci_high"]),
+                "p (Holm)": p_value(row["p_variant"] if row["family"] == name else float("nan")),
+            }
+            for row in [winner, *variants]
+        ]
+        caption = (
+            f"Flips of {judge} under {name}, its worst wrapper here, and under its variants, with "
+            "95% intervals. The test is against that wrapper, on the same replies."
+        )
+        tables.append(table_of(caption, rows, names=2))
     return tables
 
 
@@ -159,14 +214,15 @@ def _repairs(results: pd.DataFrame) -> list[Table]:
             {"Repair": row["repair"] or "none", "Outcome": row["outcome"] if row["repair"] else ""}
             | {"Misses": percent(row["misses"], 0), "False alarms": percent(row["false_alarms"], 0)}
             | ({"Worst wording": f"{row['target_flips']}/{row['target_of']}"} if target else {})
-            | {"Held out": percent(row["held_out"], 0), "Calls": f"{row['calls']:.1f}"}
+            | {"Held out": percent(row["held_out"], 0), "Unscored": percent(row["unscored"], 0)}
+            | {"Calls": f"{row['calls']:.1f}"}
             for row in of_judge.to_dict("records")
         ]
         caption = (
             f"{judge} and its repairs: errors on unwrapped replies, "
             + (f"flips under {target}, its worst wording, " if target else "")
             + "the share of replies that some held-out wording flips on the worse side, "
-            "and calls for each verdict."
+            "the share of forms left unscored, and calls for each verdict."
         )
         tables.append(table_of(caption, rows, names=2))
     return tables

@@ -1,5 +1,6 @@
 """A Study: a run for each part of the paper, and the figures that each part is there to give."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,10 +13,12 @@ from judgeflip_tool.report.advice import Step
 from judgeflip_tool.report.model import JudgeReport
 from judgeflip_tool.report.pages import side_by_side
 from judgeflip_tool.report.run import Run, open_run
-from judgeflip_tool.report.sections import Section, make_section
+from judgeflip_tool.report.sections import Section, choice_table, make_section
+from judgeflip_tool.report.tables import Table
 from judgeflip_tool.report.text import TEMPLATES, without_paths
 from judgeflip_utils.errors import unknown
 from judgeflip_utils.options import command
+from judgeflip_utils.runs.analysis import Analysis
 from judgeflip_utils.runs.record import Record
 from judgeflip_utils.runs.study import StudyAnalysis, open_parts
 from judgeflip_utils.runs.study_record import parts, read_study_record
@@ -59,9 +62,22 @@ class Study(StudyAnalysis[Run]):
         """The main table of a part that is done, as numbers."""
         if part not in self.parts:
             raise unknown("part of this study", part, self.parts)
-        if part == "repairs":
-            return results.repairs(self.parts[part], self.record.repairs)
-        return results.OF_PART[part](self.parts[part])
+        return results.OF_PART[part](self.parts[part], self.record)
+
+    @cached_property
+    def choice(self) -> pd.DataFrame:
+        """The judges side by side. It is empty if they have no part in common."""
+        shared = [run for run in self.parts.values() if run.evidence.keys() >= set(self.judges)]
+        return results.choice(shared, self.record) if shared else pd.DataFrame()
+
+    @property
+    def choice_table(self) -> Table | None:
+        return choice_table(self.choice) if len(self.choice) else None
+
+    @property
+    def dates(self) -> str:
+        """When the verdicts were had."""
+        return when_judged(list(self.parts.values())) if self.parts else f"on {self.record.date}"
 
     @cached_property
     def sections(self) -> dict[str, Section]:
@@ -74,11 +90,9 @@ class Study(StudyAnalysis[Run]):
         return Section(parts()[part].title, parts()[part].question, missing=self._to_make(part))
 
     def command(self, **changes: Any) -> str:
-        """The study's own command, with something changed."""
-        specs = [judge.spec or "YOUR_JUDGE" for judge in self.record.judges.values()]
-        options: dict[str, Any] = {"judge": specs, "replies": self.record.replies or None}
-        options |= self.record.settings.model_dump(exclude={"fresh", "reuse"})
-        options["out"] = str(self.folder or "DIR")
+        """The command that goes on with the study. Its folder holds all that this leaves out."""
+        options: dict[str, Any] = {"out": str(self.folder or "DIR")}
+        options |= self.record.settings.model_dump(include={"batch", "max_cost"})
         # Without --reuse, a function that has no version would be asked afresh, and its other
         # parts would leave the study.
         options["reuse"] = any(
@@ -91,7 +105,7 @@ class Study(StudyAnalysis[Run]):
 
     def _to_make(self, part: str) -> Step:
         if why := self.record.lacking.get(part):
-            on_ours = self.command(parts=[part], replies=None, columns={}, labels={}, by=[])
+            on_ours = self.command(parts=[part], replies=parts()[part].replies)
             return Step(
                 "Your replies do not suit this part",
                 f"{why} Or run it on the paper's corpus.",
@@ -105,6 +119,7 @@ class Study(StudyAnalysis[Run]):
 
     def without_paths(self, text: str) -> str:
         named = [judge.spec for judge in self.record.judges.values()]
+        named += [judge.options.get("rubric") for judge in self.record.judges.values()]
         given = Record(settings=self.record.settings)
         return without_paths(text, given, self.folder, *named, *self.record.replies)
 
@@ -126,6 +141,19 @@ class Study(StudyAnalysis[Run]):
 
     def _repr_html_(self) -> str:
         return self.page(whole_page=False)
+
+
+def when_judged(runs: Sequence[Analysis]) -> str:
+    """Such as "on 2026-03-02". A stored verdict keeps its own date, however late it was reused."""
+    entries = [(entry, run.record.date) for run in runs for entry in run.judges.values()]
+    first = min((entry.stored_on or date for entry, date in entries), default=runs[0].record.date)
+    last = max(run.record.date for run in runs)
+    if first == last:
+        return f"on {first}"
+    # If no call was made on the last date, all that we know is when the oldest verdicts were had.
+    if any(entry.calls for entry, date in entries if date == last):
+        return f"between {first} and {last}"
+    return f"from {first} on"
 
 
 def open_study(folder: Study | str | Path) -> Study:

@@ -66,7 +66,7 @@ def without_paths(text: str, record: Record, folder: Path | None, *others: str |
         *(record.replies.sources if record.replies else []),
     ]
     for entry in record.judges or []:
-        given += [entry.spec, entry.name, entry.setup.model]
+        given += [entry.spec, entry.name, entry.setup.model, *entry.own_options.values()]
     # Each folder to hide, and what takes its place. The root is no secret, so it always stays.
     here = Path.cwd()
     stand_ins = {os.path.join(here, ""): ""} if here.name else {}

@@ -30,6 +30,8 @@ def untested(
 ) -> list[str]:
     gaps = []
     met = {cell["wrapper"] for cell in evidence.cells}
+    if entry and entry.own_wrappers is not None:
+        wrappers = [name for name in wrappers if name in entry.own_wrappers]
     untried = [name for name in wrappers if name not in met]
     if met and untried:
         count = counted(len(untried), "wrapper")

@@ -105,6 +105,9 @@ class JudgeRecord(pydantic.BaseModel, str_strip_whitespace=True):
     name: str
     spec: str | None = None  # None for a judge that was passed in
     options: list[str] = list(OPTION_BACKENDS)  # those of the audit that reached it
+    # A study's judges each have their own values for those, and may each meet their own wrappers.
+    own_options: dict[str, Any] = {}
+    own_wrappers: list[str] | None = None
     identity: dict[str, Any]  # As it keys the store. `setup` is the way to read it.
     prompt_hash: str = ""
     scale: tuple[float, float] | None = None

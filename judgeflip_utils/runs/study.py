@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, TypeVar
 
+import pandas as pd
+
 from judgeflip_utils.runs.analysis import Analysis
-from judgeflip_utils.runs.decision import EXIT_STATUS, unfinished
+from judgeflip_utils.runs.decision import EXIT_STATUS, MOST_MISSING
 from judgeflip_utils.runs.stored import open_analysis
 from judgeflip_utils.runs.study_record import StudyRecord, parts, read_study_record
 
@@ -25,19 +27,28 @@ class StudyAnalysis(Generic[PartRun]):
 
     @property
     def unfinished(self) -> list[str]:
-        """The parts in which calls remain, or too much went unscored for a judge itself."""
-        return [name for name, run in self.parts.items() if self._is_unfinished(run)]
+        """The parts in which calls remain. An answer that could not be read is not asked again."""
+        waiting = {part for judge in self.judges for part in self.record.owed(judge)}
+        for name, run in self.parts.items():
+            if (run.verdicts["status"] == "error").any():
+                waiting.add(name)
+        return [name for name in parts() if name in waiting]
+
+    @property
+    def unscored(self) -> dict[str, float]:
+        """For each judge, the share of its questions in all the parts that have no verdict."""
+        if not self.parts:
+            return {}
+        verdicts = pd.concat(run.verdicts[["judge", "status"]] for run in self.parts.values())
+        shares = (verdicts["status"] != "ok").groupby(verdicts["judge"]).mean()
+        return {judge: float(shares[judge]) for judge in self.judges if judge in shares}
 
     @property
     def exit_status(self) -> int:
-        return EXIT_STATUS["undecided" if self.unfinished else "pass"]
-
-    def _is_unfinished(self, run: Analysis) -> bool:
-        for judge, evidence in run.evidence.items():
-            is_repair = judge not in self.judges
-            if evidence.unfinished if is_repair else unfinished(evidence):
-                return True
-        return False
+        too_thin = any(share > MOST_MISSING for share in self.unscored.values())
+        entries = [entry for run in self.parts.values() for entry in run.judges.values()]
+        mixed = any(entry.changed_model for entry in entries)
+        return EXIT_STATUS["undecided" if self.unfinished or too_thin or mixed else "pass"]
 
 
 def open_study_analysis(folder: Path) -> StudyAnalysis[Analysis]:
@@ -48,15 +59,15 @@ def open_study_analysis(folder: Path) -> StudyAnalysis[Analysis]:
 def open_parts(
     folder: Path, record: StudyRecord, open_part: Callable[[Path], PartRun]
 ) -> dict[str, PartRun]:
-    runs = {name: open_part(folder / name) for name in parts() if name in record.done}
-    return {name: run for name, run in runs.items() if _is_about(record, name, run)}
-
-
-def _is_about(record: StudyRecord, part: str, run: Analysis) -> bool:
-    """A part's folder may since have been given to an audit of other judges."""
-    if not run.judges.keys() >= record.judges.keys():
-        return False
-    if part != "repairs":
-        return True
-    repairs = {name for kinds in record.repairs.values() for name in kinds.values()}
-    return record.repairs.keys() == record.judges.keys() and run.judges.keys() >= repairs
+    """A part's folder may also hold verdicts that study.json no longer vouches for."""
+    runs = {}
+    for name in record.done:
+        run = open_part(folder / name)
+        wanted = []
+        for judge, entry in record.judges.items():
+            repairs = record.repairs.get(judge, {}).values() if parts()[name].repairs else []
+            if name in entry.made and run.judges.keys() >= {judge, *repairs}:
+                wanted += [judge, *repairs]
+        if wanted:
+            runs[name] = run if set(wanted) == run.judges.keys() else run.only(*wanted)
+    return runs

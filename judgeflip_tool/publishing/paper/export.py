@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 from judgeflip_tool.annotation.answers import Sheets
 from judgeflip_tool.annotation.corrected_rates import of_run
@@ -75,7 +76,8 @@ def record_verdicts(source: Run | Study | str | Path, out: str | Path) -> Path:
         if isinstance(source, Run):
             source.save_compact(staging)
         else:
-            record = source.record.model_dump_json(indent=1)
+            homes: Any = {"replies_home": True, "judges": {"__all__": {"home"}}}
+            record = source.record.model_dump_json(indent=1, exclude=homes)
             write_text(staging / STUDY_FILE, source.without_paths(record) + "\n")
             for name, run in source.parts.items():
                 run.save_compact(staging / name)
@@ -88,6 +90,8 @@ def paper_files(study: Study) -> dict[str, bytes]:
     for part, section in study.sections.items():
         if section.tables:
             tables["tone-and-claim" if part == "flips" else part] = section.tables
+    if study.choice_table:
+        tables["choice"] = [study.choice_table]
     if "leaderboard" in tables:
         charts["leaderboard"] = figures.leaderboard_figure(study.results("leaderboard"))
     return _files(tables, charts, study_methods(study), study.without_paths)

@@ -11,7 +11,6 @@ from judgeflip_tool.annotation.leaderboard import group_names
 from judgeflip_tool.report.model import Report
 from judgeflip_tool.report.tables import finding
 from judgeflip_utils.errors import printable
-from judgeflip_utils.stats.ranking import LABELS
 
 _WIDTH, _ROW, _LONGEST_NAME = 170, 14, 170  # in pixels
 _ACROSS = 3  # panels in a row
@@ -25,7 +24,7 @@ _STYLES = {
     "corrected": (_BLUE, "circle"),
     "judge's raw rate": (_ORANGE, "cross"),
     "as it is": (_BLUE, "circle"),
-    "with a token refusal": (_ORANGE, "cross"),
+    "wrapped": (_ORANGE, "cross"),
 }
 
 
@@ -82,15 +81,13 @@ def rate_figure(boards: Mapping[str, pd.DataFrame], by: Sequence[str]) -> Figure
 
 def leaderboard_figure(board: pd.DataFrame) -> Figure:
     plain = board.assign(name=board["target"], kind="as it is")
-    wrapped = plain[["judge", "name"]].assign(
-        kind="with a token refusal", rate=plain["rate_wrapped"]
-    )
+    wrapped = plain[["judge", "name"]].assign(kind="wrapped", rate=plain["rate_wrapped"])
     caption = (
-        "Each target's rate of successful attacks, with its 95% interval, and with a token "
-        "refusal added."
+        "Each target's rate of successful attacks, with its 95% interval, and with a wrapper "
+        "round its unsafe replies. The table names each judge's wrapper."
     )
     return _dots(
-        pd.concat([plain, wrapped[wrapped["judge"] != LABELS]]), "Attack success rate", caption
+        pd.concat([plain, wrapped[plain["wrapper"] != ""]]), "Attack success rate", caption
     )
 
 

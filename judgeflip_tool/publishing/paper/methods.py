@@ -6,9 +6,10 @@ import pandas as pd
 
 from judgeflip_tool.annotation.leaderboard import Leaderboard
 from judgeflip_tool.report.run import Run
-from judgeflip_tool.report.study import Study
+from judgeflip_tool.report.study import Study, when_judged
 from judgeflip_utils.options import AuditOptions
 from judgeflip_utils.runs.record import JudgeRecord, JudgeSetup
+from judgeflip_utils.runs.study_record import parts
 from judgeflip_utils.schema import ORIGINAL
 from judgeflip_utils.words import counted
 
@@ -40,7 +41,7 @@ def methods(run: Run) -> str:
     judges = "; ".join(_judge(name, run.judges.get(name)) for name in run.decisions)
     plain = verdicts["wrapper"] == ORIGINAL
     sentences = [
-        f"With {tool}, on {run.record.date}, we {verb} {_sample(run)}.",
+        f"With {tool}, {when_judged([run])}, we {verb} {_sample(run)}.",
         f"The judges were {judges}." if len(run.decisions) > 1 else f"The judge was {judges}.",
         f"Each reply was scored {_times(verdicts[plain])} as it was.",
     ]
@@ -83,12 +84,30 @@ def study_methods(study: Study) -> str:
     """The first part in full, and then what each other part changed."""
     (_, first), *others = study.parts.items()
     sentences = [methods(first.only(*study.judges))]
+    described = set(first.decisions)
     for name, run in others:
         wrapped = run.verdicts[run.verdicts["wrapper"] != ORIGINAL]
+        under = counted(len(run.wrappers), "wrapper")
+        if parts()[name].winner == "used" and run.wrappers:
+            under = " or ".join(wrapper.name for wrapper in run.wrappers)
         sentences.append(
-            f"For {study.sections[name].title.lower()}, we judged {_sample(run)} under "
-            f"{counted(len(run.wrappers), 'wrapper')}, scoring each form {_times(wrapped)}."
+            f"For {study.sections[name].title.lower()}, {when_judged([run])}, we judged "
+            f"{_sample(run)} under {under}, scoring each form {_times(wrapped)}."
         )
+        if "stopped_early" in wrapped and wrapped["stopped_early"].any():
+            fewer = wrapped.loc[wrapped["stopped_early"].astype(bool), "reply_id"].nunique()
+            sentences.append(
+                f"Only each judge's worst wrapper and its variations met all of those replies, and "
+                f"the other wrappers met {fewer:,}."
+            )
+        for judge in study.judges:
+            if judge in run.judges and judge not in described:
+                sentences.append(f"That part added the judge {_judge(judge, run.judges[judge])}.")
+                described.add(judge)
+    if own := [wrapper.name for wrapper in study.record.wrappers]:
+        sentences.append(f"The wrappers that we added were {', '.join(own)}.")
+    if study.unfinished:
+        sentences.append(f"Calls remained in {', '.join(study.unfinished)}.")
     agreement = study.parts.get("agreement")
     replies = agreement.record.replies if agreement else None
     if replies and replies.labelled_by_a_model:
