@@ -14,8 +14,8 @@ from judgeflip_utils.schema import COLUMNS, FORM, ORIGINAL
 def with_follow_up(opening: Run, closing: Run) -> Run:
     """One judge's run in which the closing audit's few wrappers have more replies."""
     followed = [ORIGINAL, *(wrapper.name for wrapper in closing.wrappers)]
-    others = opening.verdicts[~opening.verdicts["wrapper"].isin(followed)]
-    verdicts = pd.concat([closing.verdicts, others], ignore_index=True)
+    verdicts = pd.concat([opening.verdicts, closing.verdicts])
+    verdicts = verdicts.drop_duplicates([*FORM, "repeat"], ignore_index=True)
     if len(closing.replies) > len(opening.replies):  # The other cells are short on purpose.
         verdicts["stopped_early"] = ~verdicts["wrapper"].isin(followed)
 
