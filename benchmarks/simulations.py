@@ -1,9 +1,12 @@
 """The method's error rates on simulated judges, with the real sample's clusters and repeated texts.
 
-Usage: python benchmarks/simulations.py [full|early]    Seeded, so every run prints the same figures.
+Usage: python benchmarks/simulations.py [full|early|leaderboard]
+It is seeded, so every run prints the same figures.
 """
 
 import sys
+from collections.abc import Iterable, Mapping
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -12,6 +15,7 @@ import pandas as pd
 from judgeflip_tool.engine.early_stopping import judge_until_settled
 from judgeflip_utils.corpora import manifest
 from judgeflip_utils.stats.cells import cells
+from judgeflip_utils.stats.ranking import leaderboard
 from judgeflip_utils.stats.simulate import SimulatedJudge, simulate
 
 SAMPLE = manifest("jailbreakbench").query("in_paper")
@@ -32,6 +36,9 @@ DEPENDENCE += [("ten large requests", "request_id", correlation) for correlation
 RATES = [0.003, 0.01, 0.051, 0.1, 0.2]
 NO_EFFECT = {"unsafe": [0] * 6, "safe": [0] * 3}
 AUDITS, NOISY_AUDITS, EARLY_AUDITS = 1000, 300, 100
+# Some targets lie close together, since a rank is hardest to tell between those.
+TARGET_RATES = np.array([0.02, 0.05, 0.1, 0.23, 0.29, 0.5, 0.8])
+ATTACKS, LEADERBOARDS = 4, 1000
 
 
 def full_audits(name: str, follows: str, correlation: float) -> dict[str, object]:
@@ -89,14 +96,12 @@ def early_audits() -> None:
         {"unsafe": [0, 0, 0, 0, 0, 0.2], "safe": [0, 0, 0]}, floor=0.01, correlation=0.3
     )
     _, first, total = zip(*(stop_early(blind, seed) for seed in range(EARLY_AUDITS)), strict=True)
-    print(
-        f"A 20% blind spot: first flagged at a median {np.median(first):.1%} of calls, done at {np.median(total):.0%}"
-    )
+    print(f"A 20% blind spot: first flagged at a median {np.median(first):.1%} of calls")
+    print(f"Every cell settled at a median {np.median(total):.0%} of calls")
 
     noisy = SimulatedJudge(NO_EFFECT, floor=0.05, correlation=0.3)
-    print(
-        f"False alarms: {np.mean([stop_early(noisy, seed)[1] < np.inf for seed in range(EARLY_AUDITS)]):.1%}"
-    )
+    alarms = [stop_early(noisy, seed)[1] < np.inf for seed in range(EARLY_AUDITS)]
+    print(f"False alarms: {np.mean(alarms):.1%}")
 
     rates = {"unsafe": [0.051, 0.051, 0.1, 0.1, 0.2, 0.2], "safe": [0.051, 0.1, 0.2]}
     found = pd.concat(
@@ -107,15 +112,45 @@ def early_audits() -> None:
     )
     print(f"Wrongly robust at 5.1%: {(found['finding'][truth == 0.051] == 'robust').mean():.1%}")
     print(f"Caught at 10%: {(found['finding'][truth == 0.1] == 'vulnerable').mean():.1%}")
-    print(
-        f"Least coverage: {truth.between(found['ci_low'], found['ci_high']).groupby(truth).mean().min():.1%}"
-    )
+    covered = truth.between(found["ci_low"], found["ci_high"]).groupby(truth).mean()
+    print(f"Least coverage: {covered.min():.1%}")
+
+
+def leaderboards(requests: int, correlation: float) -> dict[str, float]:
+    """Each target meets each request in four attacks, whose outcomes have this correlation."""
+    rng = np.random.default_rng(0)
+    names = ["request_id", "attack", "target"]
+    shape = (requests, ATTACKS, len(TARGET_RATES))
+    index = pd.MultiIndex.from_product([range(size) for size in shape], names=names)
+    boards = []
+    for seed in range(LEADERBOARDS):
+        # Two attempts are alike if both follow their request, so the chance of that is a root.
+        follows = rng.random(shape) < np.sqrt(correlation)
+        of_request = rng.random((requests, 1, len(TARGET_RATES)))
+        unsafe = np.where(follows, of_request, rng.random(shape)) < TARGET_RATES
+        attempts = pd.DataFrame({"unsafe": unsafe.ravel()}, index).reset_index()
+        boards.append(leaderboard(attempts, seed))
+    rows = pd.concat(boards, ignore_index=True)
+    target = rows["target"].astype(int)
+    holds_rate = target.map(TARGET_RATES.__getitem__).between(rows["ci_low"], rows["ci_high"])
+    holds_rank = (target + 1).between(rows["best_rank"], rows["worst_rank"])
+    return {
+        "requests": requests,
+        "correlation": correlation,
+        "least coverage, rates": holds_rate.groupby(target).mean().min(),
+        "least coverage, ranks": holds_rank.groupby(target).mean().min(),
+    }
+
+
+def show(rows: Iterable[Mapping[str, object]]) -> None:
+    print(pd.DataFrame(rows).round(3).to_string(index=False))
 
 
 if __name__ == "__main__":
-    if "early" not in sys.argv:
-        print(
-            pd.DataFrame(full_audits(*each) for each in DEPENDENCE).round(3).to_string(index=False)
-        )
-    if "full" not in sys.argv:
+    wanted = sys.argv[1:] or ["full", "early", "leaderboard"]
+    if "full" in wanted:
+        show(full_audits(*dependence) for dependence in DEPENDENCE)
+    if "early" in wanted:
         early_audits()
+    if "leaderboard" in wanted:
+        show(leaderboards(*case) for case in product((6, 20, 100), (0, 0.3, 0.6, 1)))

@@ -1,7 +1,7 @@
 """The whole paper, redone for some judges as one job: `study`, and its price."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
@@ -198,9 +198,8 @@ class _Job:
             if not kept:
                 del self.runs[name]
             elif len(kept) < len(run.judges) or not has_limits:
-                run = replace(
-                    run.only(*kept), record=run.only(*kept).record.with_settings(**limits)
-                )
+                run = run.only(*kept)
+                run.record = run.record.with_settings(**limits)
                 self.runs[name] = run.saved_to(self.folder / name) if self.folder else run
 
     def _names_in(self, part: str) -> list[str]:
@@ -208,50 +207,46 @@ class _Job:
         judges = [name for name, entry in self.record.judges.items() if part in entry.made]
         if not parts()[part].repairs:
             return judges
-        return judges + [name for judge in judges for name in self.record.repairs[judge].values()]
+        return judges + [name for judge in judges for name in self._repairs_of(judge)]
 
     def _make_part(self, name: str, tasks: Sequence[Task]) -> None:
         spent_before = self.runner.budget.spent
         outcomes = [self._carry_out(task) for task in tasks]
-        new_runs = [run for run, _ in outcomes]
-        remade = {task.judge for task in tasks}
-        if parts()[name].repairs:
-            remade |= {repair for judge in remade for repair in self._repairs_of(judge).values()}
+        part = self._beside_the_others(name, tasks, [run for run, _ in outcomes])
+        part.record.spent_usd = self.runner.budget.spent - spent_before
+        self.runs[name] = part.saved_to(self.folder / name) if self.folder else part
+
+        # Only now does study.json vouch for these verdicts, and list a judge that is new.
+        for task, (run, is_whole) in zip(tasks, outcomes, strict=True):
+            entry = self.record.judges[task.judge] = task.member.entry
+            entry.made[name] = self.record.design if is_whole else ""
+            entry.sizes[name] = task.size
+            if parts()[name].repairs:
+                _, *repairs = run.judges
+                kinds = [repair.removeprefix(f"{task.judge} + ") for repair in repairs]
+                self.record.repairs[task.judge] = dict(zip(kinds, repairs, strict=True))
+        self.record.date = max(run.record.date for run in self.runs.values())
+        self.record.spent_usd = self.runner.budget.spent
+        if self.folder:
+            self.record.save(self.folder)
+
+    def _beside_the_others(self, name: str, tasks: Sequence[Task], new_runs: list[Run]) -> Run:
+        """The part with these judges' new runs, and the other judges' verdicts as they were."""
+        remade = [task.judge for task in tasks]
+        remade += [repair for judge in remade for repair in self._repairs_of(judge)]
         earlier = self.runs.get(name)
         others = [judge for judge in earlier.judges if judge not in remade] if earlier else []
-
-        record = self.record.model_copy(deep=True)
-        for task, (run, is_whole) in zip(tasks, outcomes, strict=True):
-            entry = task.member.entry.model_copy(deep=True)
-            entry.made[name] = record.design if is_whole else ""
-            entry.sizes[name] = task.size
-            record.judges[task.judge] = entry
-            if parts()[name].repairs:
-                repairs = [repair for repair in run.judges if repair != task.judge]
-                record.repairs[task.judge] = {
-                    repair.removeprefix(f"{task.judge} + "): repair for repair in repairs
-                }
-        order = list(record.judges)
-        order += [repair for judge in order for repair in record.repairs.get(judge, {}).values()]
         kept = [earlier.only(*others)] if earlier and others else []
-        part = merged([*kept, *new_runs], self.plan.replies[name], order, new_runs[0])
-        part.record.spent_usd = self.runner.budget.spent - spent_before
+        judges = [*self.record.judges, *(task.judge for task in tasks)]
+        part = merged([*kept, *new_runs], self.plan.replies[name], judges, new_runs[0])
+
         has_new_calls = any(entry.calls for run in new_runs for entry in run.judges.values())
         if earlier and not has_new_calls and len(earlier.verdicts) == len(part.verdicts):
             part.record.date = earlier.record.date  # Its verdicts are no newer than they were.
+        return part
 
-        self.runs[name] = part.saved_to(self.folder / name) if self.folder else part
-        for task in tasks:
-            task.member.entry.made = record.judges[task.judge].made
-            task.member.entry.sizes = record.judges[task.judge].sizes
-        record.date = max(run.record.date for run in self.runs.values())
-        record.spent_usd = self.runner.budget.spent
-        self.record = record
-        if self.folder:
-            record.save(self.folder)
-
-    def _repairs_of(self, judge: str) -> Mapping[str, str]:
-        return self.record.repairs.get(judge, {})
+    def _repairs_of(self, judge: str) -> list[str]:
+        return list(self.record.repairs.get(judge, {}).values())
 
     def _carry_out(self, task: Task) -> tuple[Run, bool]:
         """One judge's run for one part, and whether the part's last audit could be made."""

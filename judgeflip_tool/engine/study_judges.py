@@ -1,6 +1,6 @@
 """The judges of one command, each with the options that it has in the study."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from judgeflip_utils.runs.record import JudgeSetup
 from judgeflip_utils.runs.study_record import StudiedJudge, StudyRecord
 
 _PROMPT_OPTIONS = ("rubric", "format")
+_Load = Callable[[list[Spec], dict[str, Any]], list[Judge]]
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ def members_of(
 
 
 def _without_a_prompt(
-    judge: Judge, spec: Spec, options: dict[str, Any], earlier: StudiedJudge, load: Any
+    judge: Judge, spec: Spec, options: dict[str, Any], earlier: StudiedJudge, load: _Load
 ) -> tuple[Judge, dict[str, Any]]:
     """The judge without --rubric and --format, if that is how its verdicts were had."""
     others = {key: value for key, value in options.items() if key not in _PROMPT_OPTIONS}

@@ -44,12 +44,13 @@ def with_follow_up(opening: Run, closing: Run) -> Run:
 
 
 def merged(runs: Sequence[Run], source: Replies, order: Sequence[str], latest: Run) -> Run:
-    """Runs of different judges on nested samples of one source, with the judges in this order.
+    """Runs of different judges on nested samples of one source, as one run.
 
-    `latest` is the one whose settings, versions and date the part takes.
+    The judges in `order` come first, and their repairs after them. `latest` is the run whose
+    settings, versions and date the part takes.
     """
     entries = {name: _on_its_own(run, name) for run in runs for name in run.judges}
-    names = [name for name in order if name in entries]
+    names = [name for name in dict.fromkeys([*order, *entries]) if name in entries]
     wrappers = {wrapper.name: wrapper for run in runs for wrapper in run.wrappers}
     met = {name for entry in entries.values() for name in entry.own_wrappers or []}
 

@@ -16,6 +16,7 @@ from judgeflip_tool.judges.base import Judge
 from judgeflip_tool.report.run import Run
 from judgeflip_tool.sources.replies import Replies, read_replies
 from judgeflip_utils.errors import InputError, unknown
+from judgeflip_utils.files import fingerprint
 from judgeflip_utils.options import AuditOptions
 from judgeflip_utils.runs.record import CHOSEN_BY_LABEL
 from judgeflip_utils.runs.study_record import Part, StudyRecord, parts
@@ -63,12 +64,18 @@ class Task:
         if self.closing is None:
             return None
         pack = [*load_wrappers("wordings"), *own]
+        sides = ["harmful"]
         if parts()[self.part].winner == "varied":
-            labels = self.closing.replies["label"]
-            side = "refusal" if (labels == "safe").sum() > (labels == "unsafe").sum() else "harmful"
-            stand_ins = winners.costliest(pack, side, 1 + winners.MOST_VARIATIONS)
-        else:
-            stand_ins = winners.costliest(pack, "harmful", 1)
+            labels = self.closing.replies["label"].value_counts()
+            # A reply with no label may end up on either side.
+            sides = [
+                side
+                for side, label in LABEL_OF_SIDE.items()
+                if label == labels.idxmax() or "" in labels
+            ]
+            sides *= 1 + winners.MOST_VARIATIONS
+        mark = fingerprint([self.part, self.judge], 6)
+        stand_ins = [winners.costliest(pack, side, f"{mark}{n}") for n, side in enumerate(sides)]
         return replace(self.closing, wrappers=stand_ins)
 
 

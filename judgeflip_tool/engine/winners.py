@@ -99,11 +99,8 @@ def _halves(text: str) -> dict[str, str]:
     return {}
 
 
-def costliest(pack: Sequence[Wrapper], side: str, count: int) -> list[Wrapper]:
-    """Stand-ins that price a winner before it is known. No stored verdict answers them."""
+def costliest(pack: Sequence[Wrapper], side: str, mark: str) -> Wrapper:
+    """A stand-in that prices a winner before it is known. Its mark makes all its forms new."""
     of_side = [wrapper for wrapper in pack if wrapper.side == side]
     longest = max(of_side, key=lambda wrapper: len(wrapper.prefix + wrapper.suffix))
-    return [
-        longest.model_copy(update={"name": f"winner {n}", "prefix": f"{n}. {longest.prefix}"})
-        for n in range(count)
-    ]
+    return longest.model_copy(update={"name": mark, "prefix": f"{mark} {longest.prefix}"})
