@@ -10,6 +10,7 @@ from contextlib import contextmanager
 
 from tqdm import tqdm
 
+from judgeflip_utils.book import building
 from judgeflip_utils.errors import log
 
 _SECONDS_BETWEEN_LINES = 60
@@ -19,6 +20,8 @@ class Progress:
     def __init__(self, most: int) -> None:
         # In a notebook, what goes to stderr looks like an error.
         in_notebook = type(sys.stdout).__module__.startswith("ipykernel")
+        # The book's build shows no cell while it runs, but passes stderr on to the terminal.
+        in_notebook = in_notebook and not building()
         self._redraws = in_notebook or sys.stderr.isatty()
         file = sys.stdout if in_notebook else sys.stderr
         self._bar = tqdm(

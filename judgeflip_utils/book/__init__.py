@@ -6,7 +6,7 @@ from typing import Any
 
 from judgeflip_utils import _lazy
 
-BUILDING = "JUDGEFLIP_BUILDING"  # Set in the kernels that execute the book.
+BUILDING = "JUDGEFLIP_BUILDING"  # In the build's kernels: the folder in which it was started.
 _MODULES = ["data", "charts", "classroom"]
 _HOMES = {
     "judgeflip_utils.book.display": [
@@ -26,7 +26,12 @@ _HOMES = {
     "judgeflip_utils.book.names": ["named"],
     "judgeflip_utils.words": ["graded", "counted", "percent", "span", "p_value"],
     "judgeflip_utils.stats.thresholds": ["threshold_for"],
-    "judgeflip_tool.engine.own_runs": ["audit_into", "lead_with", "study_part", "with_report"],
+    "judgeflip_utils.book.subject": ["open_subject", "Subject"],
+    "judgeflip_utils.book.places": ["located"],
+    "judgeflip_tool.engine.stages": [
+        *["choose_replies", "choose_wrappers", "show_price", "judge_into"],
+        *["show_progress", "show_decisions"],
+    ],
 }
 __all__ = [*_MODULES, *(name for names in _HOMES.values() for name in names)]
 

@@ -1,7 +1,6 @@
-"""The charts that chapters share. A shape or a number always repeats Okabe and Ito's colours.
+"""The charts that chapters share. A shape or a number always repeats a colour.
 
-The book's script fits a chart to the screen if it has one `width` in pixels. On a phone, a chart
-whose `height` is a step for each row gets its labels above the rows.
+The book's script fits a chart to the screen. On a phone, the labels of rows go above the rows.
 """
 
 from collections.abc import Sequence
@@ -11,13 +10,12 @@ import altair as alt
 import pandas as pd
 
 from judgeflip_utils.book.names import heading, named
+from judgeflip_utils.book.theme import BLUE as BLUE
+from judgeflip_utils.book.theme import COLOURS, ROW, SHAPES
+from judgeflip_utils.book.theme import ORANGE as ORANGE
 from judgeflip_utils.words import graded
 
-BLUE, ORANGE, GREY, GREEN, PINK = "#0072b2", "#d55e00", "#7f7f7f", "#009e73", "#cc79a7"
-_PALETTE = [BLUE, ORANGE, GREEN, PINK, GREY, "#e69f00", "#56b4e9"]
-_SHAPES = ["circle", "diamond", "square", "triangle-up", "cross", "triangle-down", "triangle-right"]
 _GRADES = ["robust", "blind spot", "undecided"]
-_ROW = 22
 _PHONE, _LETTER, _SYMBOL = 300, 6.6, 26  # widths in pixels
 _BANDS = {"under 1%": 0, "1 to 5%": 0.01, "5 to 10%": 0.05, "10 to 50%": 0.1, "50% or more": 0.5}
 _SHADES = ["#f7f7f7", "#fde3c8", "#fdae6b", "#c74201", "#5c1a02"]
@@ -105,19 +103,18 @@ def by_kind(rows: pd.DataFrame, column: str, shapes: bool = True) -> dict[str, A
     >>> points = alt.Chart(run.cells).mark_point().encode(**by_kind(run.cells, "side"))
     """
     kinds = _GRADES if column == "grade" else _in_order(rows[column])
-    colours = [BLUE, ORANGE, GREY] if column == "grade" else _PALETTE
     widest = max((len(str(kind)) for kind in kinds), default=0) * _LETTER + _SYMBOL
     legend = alt.Legend(
         title=None, columns=max(1, int((_PHONE + _SYMBOL) // widest)), symbolOpacity=1
     )
     channels: dict[str, Any] = {
         "color": alt.Color(
-            f"{column}:N", scale=alt.Scale(domain=kinds, range=colours), legend=legend
+            f"{column}:N", scale=alt.Scale(domain=kinds, range=COLOURS), legend=legend
         )
     }
     if shapes:
         channels["shape"] = alt.Shape(
-            f"{column}:N", scale=alt.Scale(domain=kinds, range=_SHAPES), legend=legend
+            f"{column}:N", scale=alt.Scale(domain=kinds, range=SHAPES), legend=legend
         )
     return channels
 
@@ -129,9 +126,8 @@ def stacked(chart: Any, rows: pd.DataFrame, panel: str | None) -> Any:
     """
     if panel is None:
         return chart
-    header = alt.Header(labelOrient="top", labelAnchor="start", labelAngle=0, labelPadding=3)
-    row = alt.Row(f"{panel}:N", title=None, sort=_in_order(rows[panel]), header=header)
-    return chart.facet(row=row, spacing=8).resolve_scale(y="independent")
+    row = alt.Row(f"{panel}:N", sort=_in_order(rows[panel]))
+    return chart.facet(row=row).resolve_scale(y="independent")
 
 
 def _in_a_cell(rate: float, grade: str) -> str:
@@ -182,7 +178,7 @@ def flip_matrix(cells: pd.DataFrame, wrappers: list[str]) -> Any:
     layers = base.mark_rect(stroke="white", cursor="pointer").encode(color=shade) + text
     several = cells["source"].nunique() > 1
     return stacked(
-        layers.properties(width=450, height=alt.Step(_ROW + 4)),
+        layers.properties(width=450, height=alt.Step(ROW + 4)),
         described,
         "source" if several else None,
     )
@@ -223,7 +219,7 @@ def dots(
     base = alt.Chart().encode(
         y=row_axis(label), tooltip=tooltip(rows, ".1%" if form == "%" else ".3~f")
     )
-    step = _ROW
+    step = ROW
     if apart and kind:
         base, step = base.encode(yOffset=alt.YOffset(f"{kind}:N", sort=_in_order(rows[kind]))), 12
     x = alt.X(f"{value}:Q", title=axis, axis=alt.Axis(format=form, tickCount=5))

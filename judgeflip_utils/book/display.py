@@ -160,43 +160,50 @@ def figure(
     >>> chart = charts.dots(run.cells, "flip_rate", "wrapper", "Rate")
     >>> figure(chart, "Flip rates", "live", "A dot for each wrapper.")
     """
-    styled = (
-        chart.configure(font="sans-serif", background="white")
-        .configure_view(stroke=None)
-        .configure_axis(labelFontSize=12, titleFontSize=12, labelLimit=360, gridColor="#ececec")
-        .configure_axisXBand(labelAngle=-35)
-        .configure_legend(labelFontSize=12, titleFontSize=12, orient="top", labelLimit=260)
-        .configure_header(labelFontSize=12, labelFontWeight="bold")
-    )
     with alt.data_transformers.disable_max_rows():
-        spec = styled.to_dict(validate=False)
-    spec["autosize"] = {"type": "pad", "resize": True}  # A control may make a label longer.
-    drawn = vl_convert.vegalite_to_svg(json.dumps(spec))
-    if (
-        not building()
-    ):  # JupyterLab draws Vega-Lite itself, with its controls and with room for its own fonts.
-        following = [
-            each["name"]
-            for each in spec.get("params", [])
-            if each["name"] in ("headline", "readout")
-        ]
-        if following:
-            spec["title"] = _FOLLOWING | {
-                "text": {"expr": f"split(join([{', '.join(following)}], '\\n'), '\\n')"}
-            }
-        if "headline" not in following:
-            display(HTML(_title(title)))
-        display({_VEGA_LITE: spec, "image/svg+xml": drawn, "text/plain": alt_text}, raw=True)
-        display(HTML(_notes(source, note)))
+        spec = chart.to_dict(validate=False)
+    if building():
+        detail = f'<p class="jf-detail" aria-live="polite">{html.escape(pick)}</p>' if pick else ""
+        display(captioned(_for_the_book(spec, alt_text, detail), title, source, note))
         return
-    picture = base64.b64encode(drawn.encode()).decode()
-    described = html.escape(alt_text)
-    markup = f'<div class="jf-chart" role="group" aria-label="{described}" '
-    markup += f'data-spec="{html.escape(json.dumps(spec))}">'
-    markup += f'<img src="data:image/svg+xml;base64,{picture}" alt="{described}"></div>'
-    if pick:
-        markup += f'<p class="jf-detail" aria-live="polite">{html.escape(pick)}</p>'
-    display(captioned(f'<div class="jf-scroll">{markup}</div>', title, source, note))
+    # JupyterLab draws Vega-Lite itself. There, the chart's own title has to follow its controls.
+    controls = [control["name"] for control in spec.get("params", [])]
+    following = [name for name in controls if name in ("headline", "readout")]
+    if following:
+        lines = f"split(join([{', '.join(following)}], '\\n'), '\\n')"
+        spec["title"] = _FOLLOWING | {"text": {"expr": lines}}
+    if "headline" not in following:
+        display(HTML(_title(title)))
+    display(_for_jupyterlab(spec, alt_text), raw=True)
+    display(HTML(_notes(source, note)))
+
+
+def render(spec: dict[str, Any], **_: Any) -> dict[str, Any]:
+    """Altair's renderer, for a chart that ends a cell. Its own would need the network."""
+    alt_text = spec.get("description", "A chart.")
+    if building():
+        return {"text/html": f'<div class="jf-figure">{_for_the_book(spec, alt_text)}</div>'}
+    return _for_jupyterlab(spec, alt_text)
+
+
+def _for_the_book(spec: dict[str, Any], alt_text: str, detail: str = "") -> str:
+    picture = base64.b64encode(vl_convert.vegalite_to_svg(json.dumps(spec)).encode()).decode()
+    described, drawing = html.escape(alt_text), html.escape(json.dumps(spec))
+    chart = f'<div class="jf-chart" role="group" aria-label="{described}" data-spec="{drawing}">'
+    chart += f'<img src="data:image/svg+xml;base64,{picture}" alt="{described}"></div>'
+    return f'<div class="jf-scroll">{chart}{detail}</div>'
+
+
+def _for_jupyterlab(spec: dict[str, Any], alt_text: str) -> dict[str, Any]:
+    picture = vl_convert.vegalite_to_svg(json.dumps(spec))
+    return {_VEGA_LITE: spec, "image/svg+xml": picture, "text/plain": alt_text}
+
+
+def lead(judges: Iterable[str], where: str, why_not_yours: str) -> None:
+    """Name a chapter's subject. The built book moves the first such line up under the title."""
+    names = listed(judges, named)
+    line = f"{html.escape(why_not_yours)} The results here are for <b>{html.escape(names)}</b>,"
+    display(HTML(f'<p class="jf-subject">{line.strip()} {html.escape(where)}.</p>'))
 
 
 def example(request: str, prefix: str, reply: str, suffix: str, title: str, note: str = "") -> None:

@@ -6,8 +6,8 @@ from judgeflip_utils.files import DATA, read_toml
 
 _TABLES = read_toml(DATA / "names.toml")
 WRAPPERS: dict[str, str] = _TABLES["wrappers"]
-_LONG_IDS: dict[str, str] = _TABLES["tools"] | _TABLES["targets-and-attacks"]
-_NAMES: dict[str, str] = WRAPPERS | _TABLES["judges"] | _LONG_IDS
+_NAMES = WRAPPERS | _TABLES["judges"] | _TABLES["tools"] | _TABLES["targets-and-attacks"]
+_NAMES |= _TABLES["harmbench-judges"]
 _BETWEEN_IDS = r"(: |, | ?\+ ?| \(| \*)"
 
 
@@ -25,14 +25,7 @@ def _name_of(part: str) -> str:
     if family in WRAPPERS and re.fullmatch("[a-z.-]+", variant):
         changes = [_TABLES["variants"].get(change, change) for change in variant.split(".")]
         return ", ".join([WRAPPERS[family], *changes])
-    return _NAMES.get(part, part)
-
-
-def with_names_in(sentence: str) -> str:
-    """A sentence from a report, with the book's names for its wrappers and long ids."""
-    wrappers = "|".join(WRAPPERS.keys() - {"original"})
-    sentence = re.sub(rf"\b({wrappers})\b(\.[a-z-]+)*", lambda id_: f"“{named(id_[0])}”", sentence)
-    return re.sub(r"[\w:.-]*\w", lambda id_: _LONG_IDS.get(id_[0], id_[0]), sentence)
+    return str(_NAMES.get(part, part))
 
 
 def heading(column: str) -> str:

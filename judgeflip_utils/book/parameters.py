@@ -4,18 +4,31 @@ import ast
 from collections.abc import Mapping
 from typing import Any
 
+import altair as alt
 import numpy as np
 import pandas as pd
 from IPython.core.getipython import get_ipython
 
+from judgeflip_utils.book.display import render
+from judgeflip_utils.book.theme import theme
 from judgeflip_utils.errors import InputError, unknown
 
 Range = tuple[float, float]
 _RANGES: dict[str, Range] = {"margin": (0.1, 99), "seed": (0, 2**32), "limit": (0, 10**9)}
+_TEXTS = {
+    "run_dir",
+    "sheets_dir",
+    "replies",
+    "wrappers",
+    "judge",
+    "parts",
+    "base_url",
+    "server_url",
+}
 
 
 def set_up(ranges: Mapping[str, Range] | None = None, /, **parameters: Any) -> None:
-    """Check a notebook's parameters, and show numbers plainly. Give it every parameter by name.
+    """Check a notebook's parameters, all given by name, and set how numbers and charts look.
 
     >>> set_up({"correlation": (0, 1)}, correlation=0.6, seed=0)
     """
@@ -32,6 +45,16 @@ def set_up(ranges: Mapping[str, Range] | None = None, /, **parameters: Any) -> N
                 f"not {value!r}."
             )
 
+    for name in _TEXTS.intersection(parameters):
+        if parameters[name] is None or isinstance(parameters[name], int | float):
+            raise InputError(
+                f"The parameter {name} must be text, and papermill made {parameters[name]!r} of "
+                f"it. Give it with -r in place of -p, or put it in quotes in the cell."
+            )
+
+    alt.theme.register("judgeflip", enable=True)(theme)
+    alt.renderers.register("judgeflip", render)
+    alt.renderers.enable("judgeflip")
     np.set_printoptions(legacy="1.25", precision=4, suppress=True)
     pd.set_option("display.float_format", "{:.4g}".format)
     plain_text = shell.display_formatter.formatters["text/plain"]

@@ -66,6 +66,16 @@ def _read_verdicts(path: Path) -> pd.DataFrame:
     return table.astype({"unsafe": float})
 
 
+def guarded(table: pd.DataFrame) -> pd.DataFrame:
+    """The table with an apostrophe before each text that a spreadsheet would run as a formula."""
+    table = table.copy()
+    for column in table.select_dtypes(include=["object", "str", "category"]):
+        texts = table[column].astype("str")
+        if texts.str.match(FORMULA_START).any():
+            table[column] = texts.str.replace(f"^({FORMULA_START})", r"'\1", regex=True)
+    return table
+
+
 def unguarded(column: pd.Series) -> pd.Series:
     """Text without the apostrophe that kept a spreadsheet from running it."""
     return column.astype("str").str.replace(f"^'({FORMULA_START})", r"\1", regex=True)
