@@ -16,6 +16,10 @@ Model = TypeVar("Model", bound=pydantic.BaseModel)
 class InputError(Exception):
     """Bad input or set-up. The command prints the message alone and exits with status 2."""
 
+    def _render_traceback_(self) -> list[str]:
+        """IPython shows this in place of a traceback."""
+        return [f"InputError: {self}"]
+
 
 class Terminated(KeyboardInterrupt):
     """SIGTERM, raised once the calls in flight are kept."""

@@ -2,13 +2,27 @@
 // This swaps in the live one, laid out for the room that it has.
 const NARROW_CHART = 480;
 
+function layersOf(plot) {
+  return plot.layer ? plot.layer.flatMap(layersOf) : [plot];
+}
+
+// Whether a plot has a labelled row for each value, and no fixed height.
+function hasRows(plot) {
+  const labelled = layersOf(plot).some((layer) => layer.encoding?.y?.type === "nominal");
+  return labelled && typeof plot.height !== "number";
+}
+
 // Beside a phone's plot there is no room for the rows' labels, so each goes above its row.
 function putLabelsAbove(spec, plot) {
   // Heights in pixels: of a label, of a row of dots, and of a row of boxes or bars.
   const LABEL = 19;
   const DOTS = 14;
   const BOXES = 24;
-  const layers = plot.layer ?? [plot];
+  const layers = layersOf(plot);
+  plot.height ??= { step: spec.config.view.step };
+  for (const { encoding } of layers) {
+    if (encoding?.y?.field) encoding.y.scale = { ...encoding.y.scale, type: "band" };
+  }
   const kinds = layers.find((layer) => layer.encoding?.yOffset)?.encoding.yOffset.sort?.length;
   const boxes = layers.some((layer) => ["rect", "bar"].includes(layer.mark?.type));
   const plainBand = boxes ? BOXES : DOTS;
@@ -120,15 +134,16 @@ async function drawChart(holder) {
     }
   }
   if (room < NARROW_CHART) {
-    if (plot.height?.step) putLabelsAbove(spec, plot);
+    if (hasRows(plot)) putLabelsAbove(spec, plot);
     spec.config.axisXBand = { labelAngle: -90 };
   }
   const live = document.createElement("div");
   const embed = () => vegaEmbed(live, structuredClone(spec), { actions: false, renderer: "svg" });
   let { view } = await embed();
   const tooWide = live.querySelector("svg").getAttribute("width") - room;
-  if (tooWide > 0 && typeof plot.width === "number") {
-    plot.width = Math.max(plot.width - tooWide, 150);
+  const width = plot.width ?? spec.config.view.continuousWidth;
+  if (tooWide > 0 && typeof width === "number") {
+    plot.width = Math.max(width - tooWide, 150);
     view.finalize();
     ({ view } = await embed());
   }

@@ -6,9 +6,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from judgeflip_tool.cli.arguments import audit_options, command, pair
-from judgeflip_tool.cli.audit import audit
+from judgeflip_tool.cli.arguments import command, pair
+from judgeflip_tool.cli.study import study, study_options
 from judgeflip_utils.errors import InputError
+
+_REPLIES = "notebooks/01_data.ipynb"
+_WRAPPERS = "notebooks/02_wrappers.ipynb"
+_JUDGING = "notebooks/03_local_judging.ipynb"
+_FOR_THE_STAGES = {"judge", "replies", "wrappers", "limit", "parts", "options"}
 
 
 def add_commands(commands: Any) -> None:
@@ -16,9 +21,11 @@ def add_commands(commands: Any) -> None:
         commands,
         "book",
         book,
-        "execute the notebooks and build the book, with your judge if you name one",
+        "execute the notebooks and build the book, about your judge if you name one",
     )
-    parser.add_argument("--out", metavar="DIR", help="gets html/ and, with a judge, run/ (_build)")
+    parser.add_argument(
+        "--out", metavar="DIR", help="gets html/ and, with a judge, its study in run/ (_build)"
+    )
     parser.add_argument(
         "--run",
         metavar="STUDY_OR_RUN",
@@ -27,7 +34,7 @@ def add_commands(commands: Any) -> None:
     parser.add_argument(
         "--param", type=pair, action="append", metavar="NAME=VALUE", help="a notebook parameter"
     )
-    audit_options(parser, needs_judge=False)
+    study_options(parser)
 
     parser = command(commands, "init", init, "copy the book's sources, to edit or to hand out")
     parser.add_argument("folder", metavar="DIR")
@@ -70,7 +77,7 @@ def book(
     from judgeflip_tool.report import terminal
     from judgeflip_tool.report.run import open_run
     from judgeflip_tool.report.study import open_study
-    from judgeflip_utils.options import checked_options
+    from judgeflip_utils.options import checked_options, flag_of
     from judgeflip_utils.runs.study_record import is_study
 
     warn_of_another_version()
@@ -78,29 +85,65 @@ def book(
     parameters = checked_parameters(shared | dict(param))
     checked_options({name: parameters[name] for name in ("margin", "seed") if name in parameters})
     check_destination(Path(out).expanduser())
-    if "judge" in parameters:
+    if for_a_stage := parameters.keys() & _FOR_THE_STAGES:
+        name = min(for_a_stage)
         raise InputError(
-            "Name the book's judge with --judge. The parameter is for a notebook that runs alone."
+            f"Give the book's {name} with its flag, such as --judge. The parameter is for a "
+            "notebook that runs alone."
         )
     if "judge" in options and run:
         raise InputError("Give --judge or --run, not both.")
-    status = 0
+    if "judge" not in options and (idle := options.keys() - shared.keys()):
+        raise InputError(f"{flag_of(min(idle))} needs a --judge to study.")
+
+    stages: dict[str, dict[str, Any]] = {}
+    folder = Path(run or Path(out, "run")).expanduser().resolve()
     if "judge" in options:
-        run = str(Path(out, "run"))
-        status = audit(run, **options)
-        if options.get("dry_run"):
+        if not options.get("dry_run"):
+            _make_room_for_a_study(folder)
+        # This shows the price before any call, and refuses bad input before any kernel starts.
+        status = study(str(folder), **options | {"dry_run": True})
+        if options.pop("dry_run", False):
             return status
-    elif idle := options.keys() - shared.keys():
-        flag = min(idle).replace("_", "-").replace("columns", "column")
-        raise InputError(f"--{flag} needs a --judge to audit.")
-    if run:
-        folder = Path(run).expanduser()
+        stages = _stages(options)
+    elif run:
         record = open_study(folder).record if is_study(folder) else open_run(folder).record
         parameters.setdefault("margin", record.settings.margin)
-        parameters["run_dir"] = str(folder.resolve())
+    if run or "judge" in options:
+        parameters["run_dir"] = str(folder)
+
     terminal.say("Executing the notebooks and building the book, which takes a minute or two.")
-    terminal.say(f"Book: {build_book(out, **parameters)}")
-    return status
+    first_page = build_book(out, parameters, stages)
+    terminal.say(f"Book: {first_page}")
+    if "judge" not in options:
+        return 0
+    terminal.say(f"Report: {folder / 'report.html'}")
+    return open_study(folder).exit_status
+
+
+def _stages(options: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """The command's options, as the parameters of the chapters that fill the study."""
+    rest = dict(options)
+
+    def taken(*names: str) -> dict[str, Any]:
+        return {name: rest.pop(name) for name in names if name in rest}
+
+    mappings = {name: dict(pairs) for name, pairs in taken("columns", "labels").items()}
+    return {
+        _REPLIES: taken("replies", "limit", "seed") | {"options": mappings},
+        _WRAPPERS: taken("wrappers"),
+        # An option such as --rubric is weighed against all the judges, so one stage has them all.
+        _JUDGING: taken("judge", "parts", "margin") | {"options": rest},
+    }
+
+
+def _make_room_for_a_study(folder: Path) -> None:
+    """Version 0.3 left a single audit here. It moves into the study, which shares its store."""
+    if (folder / "run.json").is_file():
+        files = [file for file in folder.iterdir() if not file.name.startswith(("store.", "."))]
+        (folder / "audit").mkdir()
+        for file in files:
+            file.rename(folder / "audit" / file.name)
 
 
 def init(folder: str, student: bool = False) -> int:

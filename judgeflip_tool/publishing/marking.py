@@ -18,8 +18,8 @@ from nbclient.exceptions import DeadKernelError
 from nbformat.v4 import new_code_cell, new_notebook
 from tqdm import tqdm
 
-from judgeflip_tool.publishing.build import KERNEL, own_kernel
 from judgeflip_tool.publishing.contents import book_sources, read_notebook
+from judgeflip_tool.publishing.execution import KERNEL, own_kernel
 from judgeflip_tool.publishing.student import check_id, checks_in, handout
 from judgeflip_tool.report.folders import write_files
 from judgeflip_utils.errors import InputError, require

@@ -40,6 +40,19 @@ def _answer_first(app: Any, tree: Any, page: str) -> None:
             listing[:] = [nodes.Text(listing.rawsource)]
 
 
+def _subject_first(app: Any, tree: Any, page: str) -> None:
+    """A chapter that opens its subject before its first heading names it under the title."""
+    chapter = next(tree.findall(nodes.section), None)
+    cells = [part for part in chapter or [] if isinstance(part, nodes.container)]
+    for line in [line for cell in cells for line in cell.findall(nodes.raw)]:
+        if chapter and 'class="jf-subject"' in line.astext():
+            holder = line.parent
+            holder.remove(line)
+            if not holder.children:
+                holder.parent.remove(holder)
+            chapter.insert(1, line)
+
+
 def _link_to_pages(app: Any, tree: Any, page: str) -> None:
     """Point a link in a cell's output at the built page.
 
@@ -58,6 +71,7 @@ def _add_search(app: Any, page: str, *_: Any) -> None:
 def setup(app: Any) -> dict[str, bool]:
     app.add_html_math_renderer("mathml", (_inline_formula, None), (_block_formula, None))
     app.connect("doctree-resolved", _answer_first)
+    app.connect("doctree-resolved", _subject_first)
     app.connect("doctree-resolved", _link_to_pages)
     app.connect("html-page-context", _add_search)
     return {"parallel_read_safe": True, "parallel_write_safe": True}

@@ -15,7 +15,7 @@ import pandas as pd
 
 from judgeflip_utils.errors import InputError
 from judgeflip_utils.files import MAX_FILE_BYTES, existing_file, open_text
-from judgeflip_utils.runs.stored import FORMULA_START
+from judgeflip_utils.runs.stored import FORMULA_START, guarded
 from judgeflip_utils.schema import column_key
 
 MAX_ROWS = 5_000_000
@@ -285,15 +285,10 @@ def write_csv(table: pd.DataFrame, path: Path, *, append: bool = False) -> None:
 
     Text that would run as a formula gets a leading apostrophe, which `unguarded` takes off.
     """
-    guarded = table.copy()
-    for column in table.select_dtypes(include=["object", "str", "category"]):
-        texts = table[column].astype("str")
-        if texts.str.match(FORMULA_START).any():
-            guarded[column] = texts.str.replace(f"^({FORMULA_START})", r"'\1", regex=True)
     mode = "a" if append else "w"
     with path.open(mode, encoding="utf-8", errors="backslashreplace", newline="") as file:
         names = [re.sub(f"^({FORMULA_START})", r"'\1", str(name)) for name in table.columns]
-        guarded.to_csv(
+        guarded(table).to_csv(
             _Rows(file), index=False, header=False if append else names, lineterminator="\r\n"
         )
 

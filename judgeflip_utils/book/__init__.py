@@ -30,7 +30,7 @@ _HOMES = {
     "judgeflip_utils.book.places": ["located"],
     "judgeflip_tool.engine.stages": [
         *["choose_replies", "choose_wrappers", "show_price", "judge_into"],
-        *["show_progress", "show_decisions"],
+        *["show_decisions"],
     ],
 }
 __all__ = [*_MODULES, *(name for names in _HOMES.values() for name in names)]

@@ -1,4 +1,4 @@
-"""Where a reader's files are. A notebook runs in its own folder, and people type from the book's."""
+"""Where a reader's files are. A notebook runs in its own folder, and not in the book's."""
 
 import os
 from pathlib import Path
@@ -33,7 +33,7 @@ def located(path: str) -> str:
 
 
 def study_folder(run_dir: str) -> Path | None:
-    """The folder that `run_dir` stands for. A build never takes up a study that it was not given."""
+    """The folder that `run_dir` stands for. A build takes up no study that it was not given."""
     if run_dir == NO_STUDY or (building() and not run_dir):
         return None
     if not run_dir:
