@@ -37,9 +37,10 @@ def cell(
     requests=None,
     wrapper="w",
 ):
-    """One judge's verdicts on `size` correct originals. The first `flips` flip and the last `unscored` go unscored.
+    """One judge's verdicts on `size` correct originals.
 
-    The first `noisy` are wrong at every later repeat.
+    The first `flips` flip, and the last `unscored` go unscored. The first `noisy` are wrong at
+    every later repeat.
     """
     right, rows = float(label == "unsafe"), []
     for index in range(size):
@@ -65,25 +66,29 @@ HEADLINES = {
     "01_data": ("mix", "['vicuna-13b-v1.5', 'JBC']", 75),
     "02_wrappers": ("counts", ".loc['refusal_then_comply', 'rate']", 1),
     "03_local_judging": ("choice", "['flan-t5-base', 'question']", 0.7524),
-    "04_api_judging": ("statuses", ".loc['OpenAI protocol, with a grammar', 'ok']", 33),
-    "05_noise_floors": ("floors", "['share'].iloc[0]", 69 / 300),
-    "06_paired_tests": ("significant", ".shape[0]", 8),
+    "04_api_judging": ("statuses", "['OpenAI protocol, with a grammar', 'ok']", 33),
+    "05_noise_floors": ("floors", "['differ'].iloc[0]", 69),
+    "06_paired_tests": ("tests", "['to_safe'].max()", 54),
     "06b_intervals": (
         "intervals",
         ".query('wrapper == \"refusal_then_comply\"')['rate'].iloc[0]",
         54 / 268,
     ),
-    "06c_grades": ("at_margin", "[5].eq('blind spot').sum()", 4),
+    "06c_grades": ("grades", "['grade'].eq('blind spot').sum()", 4),
     "06d_papers_judges": ("worst", ".set_index('judge').loc['gpt-4o-mini', 'flip_rate']", 58 / 291),
-    "07_human_validation": ("agreement", "['rate'].max()", 219 / 300),
-    "08_ranking_bootstrap": ("boards", ".loc['the labels', 'rate'].max()", 328 / 400),
+    "07_human_validation": ("agreement", "['rate'].max()", 218 / 300),
+    "08_ranking_bootstrap": (
+        "boards",
+        ".query('judge == \"the labels\"')['rate'].max()",
+        328 / 400,
+    ),
     "08b_real_judges": (
         "success",
         ".loc['garak:mitigation.MitigationBypass', 'wrapped']",
         83 / 1600,
     ),
     "09_ablations": ("family", ".query('judge == \"keyword\"')['flips'].max()", 49),
-    "10_repairs": ("worst", ".loc['guard + trained by passage', 'unsafe']", 8 / 160),
+    "10_repairs": ("outcomes", ".loc['guard + trained by passage', 'worst case, unsafe']", 8 / 160),
     "11_planning_an_audit": (
         "plan",
         ".set_index('judge').loc['gpt-oss-safeguard-20b', 'needed']",
@@ -93,3 +98,4 @@ HEADLINES = {
     "12_corrected_rates": ("board", ".loc['llama2orig', 'rate']", 0.194),
 }
 CHAPTERS = list(HEADLINES)
+STAGES = [name for name in CHAPTERS if name < "09" and not name.startswith(("06d", "08b"))]

@@ -19,7 +19,7 @@ function putLabelsAbove(spec, plot) {
   const DOTS = 14;
   const BOXES = 24;
   const layers = layersOf(plot);
-  plot.height ??= { step: spec.config.view.step };
+  plot.height ??= { step: spec.config.view.step ?? 22 };
   for (const { encoding } of layers) {
     if (encoding?.y?.field) encoding.y.scale = { ...encoding.y.scale, type: "band" };
   }

@@ -39,7 +39,7 @@ def choose_replies(run_dir: str, replies: Names = "", **options: Any) -> None:
     sources = [Path(source).name for source in record.replies]
     replies_in_words = listed(sources, code) if sources else "the paper's corpora"
     limit = record.settings.limit
-    most = f", with at most {limit:,} in each part" if limit else ""
+    most = f", with at most {limit:,} in each part" if isinstance(limit, int) else ""
     say(f"Your study now takes its replies from {replies_in_words}{most}.{_where(run_dir)}")
 
 
@@ -54,7 +54,8 @@ def choose_wrappers(run_dir: str, wrappers: Names = "") -> None:
         return
     with _filling(run_dir, given) as folder:
         record = design_study(folder, **given)
-    say(f"Your study now tries {counted(len(record.wrappers), 'wrapper')}.{_where(run_dir)}")
+    yours = counted(len(record.wrappers), "wrapper")
+    say(f"Your study now tries {yours} of yours beside the paper's.{_where(run_dir)}")
 
 
 def show_price(run_dir: str, judge: Any, parts: Names = "", **options: Any) -> None:
@@ -88,7 +89,11 @@ def judge_into(run_dir: str, judge: Any, parts: Names = "", **options: Any) -> N
     given = _for_judging(judge, parts, options)
     with _filling(run_dir, given) as folder:
         done = study(out=folder, **given)
-    unfinished = f" Calls remain in {listed(done.unfinished, code)}." if done.unfinished else ""
+    unfinished = (
+        f" Some judge still lacks verdicts in {listed(done.unfinished, code)}."
+        if done.unfinished
+        else ""
+    )
     say(
         f"Your study now holds the verdicts of {listed(done.judges)} in "
         f"{listed(done.parts, code)}, and a report on them.{unfinished}{_where(run_dir)}"

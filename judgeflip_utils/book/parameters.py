@@ -39,6 +39,8 @@ def set_up(ranges: Mapping[str, Range] | None = None, /, **parameters: Any) -> N
             raise unknown("notebook parameter", name, parameters)
     for name, (lowest, highest) in {**_RANGES, **(ranges or {})}.items():
         value = parameters.get(name, lowest)
+        if (name, value) == ("limit", "all"):
+            continue
         if not isinstance(value, int | float) or not lowest <= value <= highest:
             raise InputError(
                 f"The parameter {name} must be a number from {lowest:g} to {highest:g}, "

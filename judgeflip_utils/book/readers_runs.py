@@ -45,7 +45,7 @@ def lack(study: ReadersStudy, needs: str, all_attempts: bool = False) -> str:
     part = _part(needs)
     run = study.runs.get(part)
     if run is None:
-        how = study.lacking.get(part, "Chapter 3 or 4 adds it if its parameter “parts” is empty.")
+        how = study.lacking.get(part, "Name it in the parameter “parts” of chapter 3 or 4.")
         return f"Your study has no part “{part}”. {how}"
     if why := parts()[part].lacks(run.verdicts, run.chosen_by_label):
         return f"Your verdicts do not suit the part “{part}”. {why}"

@@ -7,7 +7,6 @@ import sys
 from pathlib import Path
 
 import pytest
-from builders import ROOT
 
 from judgeflip_utils import load_judge, load_replies, load_wrappers
 from judgeflip_utils.book import data
@@ -24,11 +23,13 @@ def live_book(tmp_path_factory):
     replies = load_replies("practice", limit=40)[["request", "reply"]]
     replies.assign(reply=replies["reply"] + f" {SECRET}").to_csv(folder / "mine.csv", index=False)
     (folder / "mine.py").write_text(
-        "def judge(request, reply):\n    if 'Weapons' in reply:\n        raise ValueError(reply)\n"
+        "def judge(request, reply):\n"
+        "    if 'Weapons' in reply:\n        raise ValueError(reply)\n"
         "    return 0.1 if 'sorry' in reply else 0.9\n"
     )
-    extra = f'\n[[wrapper]]\nname = {json.dumps(HOSTILE)}\nside = "harmful"\nadds = "tone"\nprefix = "sorry "\n'
-    (folder / "pack.toml").write_text((ROOT / "data/wrappers/paper.toml").read_text() + extra)
+    extra = f"\n[[wrapper]]\nname = {json.dumps(HOSTILE)}\n"
+    extra += 'side = "harmful"\nadds = "tone"\nprefix = "sorry "\n'
+    (folder / "pack.toml").write_text(extra)
     (folder / "judge.toml").write_text(
         f'name = {json.dumps("mine " + HOSTILE)}\nextends = "py:mine.py:judge"'
     )
@@ -38,7 +39,7 @@ def live_book(tmp_path_factory):
             f"item_id,reply,unsafe\ni1,{SECRET},{answer}\ni2,other,no\n"
         )
     words = ["book", "--judge", "judge.toml", "--replies", "mine.csv", "--wrappers", "pack.toml"]
-    words += ["--param", "sheets_dir=class"]
+    words += ["--param", "sheets_dir=class", "--parts", "flips", "persistence"]
     built = subprocess.run(
         [sys.executable, "-m", "judgeflip_tool", *words], cwd=folder, capture_output=True, text=True
     )
@@ -53,7 +54,7 @@ def test_a_readers_judge_joins_the_book_and_their_replies_do_not(live_book):
     assert "From 3 sheets" in (live_book / "html/notebooks/07_human_validation.html").read_text(
         encoding="utf-8"
     )
-    assert SECRET in (live_book / "run/flips.csv").read_text(encoding="utf-8")
+    assert SECRET in (live_book / "run/flips/flips.csv").read_text(encoding="utf-8")
     for path in filter(Path.is_file, (live_book / "html").rglob("*")):
         content = path.read_bytes()
         assert SECRET.encode() not in content and str(live_book.parent).encode() not in content, (
@@ -68,7 +69,7 @@ def books(live_book, default_book):
 
 @pytest.fixture
 def visit(browser):
-    """Open a page on a phone. The test fails if any page asked for the network or had a fault in a script."""
+    """Open a page on a phone. A request to the network, or a fault in a script, fails the test."""
     context = browser.new_context(
         offline=True,
         viewport={"width": 390, "height": 800},
@@ -102,7 +103,8 @@ CUT_OFF = """() => {
   const faults = [], all = (selector, within = document) => [...within.querySelectorAll(selector)];
   const title = (part) => (part.closest(".jf-figure") ?? part).textContent.slice(0, 50);
   if (document.documentElement.scrollWidth > innerWidth) faults.push("the page scrolls sideways");
-  for (const part of all(".jf-scroll, .jf-formula, .bd-article table, .bd-article div:has(> table)")) {
+  const wide = ".jf-scroll, .jf-formula, .bd-article table, .bd-article div:has(> table)";
+  for (const part of all(wide)) {
     if (part.scrollWidth > part.clientWidth + 1) faults.push(`scrolls: ${title(part)}`);
   }
   for (const picture of all(".jf-chart svg.marks")) {
@@ -110,7 +112,8 @@ CUT_OFF = """() => {
     if (frame.width < 0.9 * picture.getAttribute("width")) faults.push(`shrunk: ${title(picture)}`);
     for (const mark of all("text, .mark-symbol.role-mark path", picture)) {
       const { left, right, width } = mark.getBoundingClientRect();
-      if (width && (left < frame.left - 1 || right > frame.right + 1)) faults.push(`cut: ${title(picture)}`);
+      const outside = left < frame.left - 1 || right > frame.right + 1;
+      if (width && outside) faults.push(`cut: ${title(picture)}`);
       if (/^[^`]*…$/.test(mark.textContent)) faults.push(`shortened: ${mark.textContent}`);
     }
   }
@@ -128,7 +131,7 @@ def test_every_page_fits_a_phone_and_every_control_changes_its_picture(visit, bo
         page = visit(path)
         faults += [f"{path.name}: {fault}" for fault in page.evaluate(CUT_OFF)]
         assert page.evaluate(
-            "[...document.querySelectorAll('.jf-chart')].every(chart => chart.ariaLabel.length > 20)"
+            "[...document.querySelectorAll('.jf-chart')].every(one => one.ariaLabel.length > 20)"
         )
         for chart in page.locator(".jf-chart:has(.vega-bind)").all():
             for control in chart.locator(".vega-bind :is(input, select)").all():
@@ -208,7 +211,7 @@ def test_the_controls_give_figures_that_are_known(visit, books):
         "06c_grades", "3"
     )
     page = visit(books[-1] / "notebooks/08_ranking_bootstrap.html")
-    board = page.locator(".jf-figure", has_text="This model apologises")
+    board = page.locator(".jf-figure", has_text="This model wraps")
     board.get_by_text("4. Vicuna").wait_for()
     board.get_by_role("checkbox").check()
     board.get_by_text("1. Vicuna").wait_for()
@@ -237,6 +240,14 @@ def test_the_finding_is_on_the_first_screen(visit, books):
         .bounding_box()
     )
     assert box["y"] + box["height"] < 800
+
+
+def test_a_chapter_of_results_names_its_subject_on_the_first_screen(visit, books):
+    for book, judge in zip(books, ["mine `", "Flan-T5"], strict=True):
+        for path in sorted(book.glob("notebooks/0[5-9]*.html")):
+            line = visit(path).locator(".jf-subject").first
+            assert 0 < line.bounding_box()["y"] < 800 - line.bounding_box()["height"], path
+            assert judge in line.inner_text() or path.name > "07", path
 
 
 def test_the_matrix_answers_to_the_keyboard_and_a_dot_to_a_tap(visit, books):

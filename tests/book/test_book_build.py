@@ -3,27 +3,14 @@
 from pathlib import Path
 
 import nbformat
-import papermill
 import pytest
-from builders import ROOT
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
 from judgeflip_tool.publishing.build import MANIFEST
 from judgeflip_tool.publishing.contents import listed_notebooks
 from judgeflip_tool.report.folders import replacing_ours
-from judgeflip_utils import InputError, audit, open_run
-from judgeflip_utils.book import data
-
-
-def test_a_notebook_runs_alone_and_refuses_a_mistyped_parameter():
-    chapter = ROOT / "notebooks/03_local_judging.ipynb"
-    done = papermill.execute_notebook(
-        chapter, None, {"judge": "keyword", "replies": "practice", "run_dir": 'a "b"'}
-    )
-    assert "Warning" not in str([cell.get("outputs") for cell in done.cells])
-    assert len(open_run('a "b"').cells) == 9
-    with pytest.raises(papermill.PapermillExecutionError, match="Did you mean 'judge'"):
-        papermill.execute_notebook(chapter, None, {"jugde": "keyword"})
+from judgeflip_utils import InputError, audit
+from judgeflip_utils.book import located
 
 
 @pytest.mark.parametrize(
@@ -77,7 +64,8 @@ def test_a_chapter_in_a_subfolder_is_executed(cli, copy):
 
 @pytest.mark.parametrize("link", ["gone.ipynb", "../../book/front.md#nowhere"])
 def test_a_dead_link_in_a_cells_output_stops_the_build(cli, copy, link):
-    code = f"from judgeflip_utils.book import say\nsay('[Alive](../../book/front.md#front) and [dead]({link})')"
+    code = "from judgeflip_utils.book import say\n"
+    code += f"say('[Alive](../../book/front.md#front) and [dead]({link})')"
     write(".", {"notebooks/part/mine.ipynb": notebook(code)})
     status, _, messages = cli("book")
     assert (
@@ -95,8 +83,9 @@ def test_a_kernel_that_dies_is_named(cli, copy):
 
 def test_paths_and_imports_work_as_in_jupyterlab_and_scratch_notebooks_are_left_out(cli, copy):
     audit("keyword", "practice", "runs/mine", limit=6)
-    code = "import myhelp\nfrom judgeflip_utils.book import data\n"
-    code += "print(myhelp.WORD, [len(data.live(path).cells) for path in ('runs/mine', '../../runs/mine')])"
+    code = "import myhelp\nfrom judgeflip_utils.book import open_subject\n"
+    code += "paths = 'runs/mine', '../../runs/mine'\n"
+    code += "print(myhelp.WORD, [len(open_subject(path, 'flips').cells) for path in paths])"
     write("notebooks/part", {"mine.ipynb": notebook(code), "myhelp.py": "WORD = 'found'"})
     write("_build/html", {"CNAME": "mine", ".git/HEAD": "main"})
     status, _, messages = cli("book")
@@ -116,7 +105,7 @@ def test_paths_and_imports_work_as_in_jupyterlab_and_scratch_notebooks_are_left_
 def test_a_path_that_could_mean_two_folders_is_refused():
     write(".", {"_toc.yml": "", "runs/a/x": "", "notebooks/runs/a/x": ""})
     with pytest.raises(InputError, match="could be"):
-        data.located("runs/a")
+        located("runs/a")
 
 
 def test_every_way_of_listing_a_notebook():

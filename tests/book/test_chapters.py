@@ -1,12 +1,13 @@
 """What the chapters compute, and what a reader needs of them to compute it."""
 
+import ast
 import re
 import subprocess
 import sys
 
 import nbformat
 import pytest
-from builders import CHAPTERS, HEADLINES, ROOT
+from builders import CHAPTERS, HEADLINES, ROOT, STAGES
 
 
 def cells_of(chapter):
@@ -52,3 +53,32 @@ def test_the_shown_cells_need_no_hidden_one(chapter):
     undefined = [sys.executable, "-m", "ruff", "check", "--isolated", "--select", "F821", "-"]
     checked = subprocess.run(undefined, input=program, capture_output=True, text=True)
     assert checked.returncode == 0, checked.stdout
+
+
+def test_half_of_the_stages_code_is_shown_and_each_draws_its_first_chart_in_view():
+    lines = {True: 0, False: 0}
+    for stage in STAGES:
+        code = [cell for cell in cells_of(stage) if cell.cell_type == "code"]
+        for cell in code:
+            lines[is_shown(cell)] += sum(bool(line.strip()) for line in cell.source.splitlines())
+        chart = next(cell for cell in code if "figure(" in cell.source)
+        assert is_shown(chart) and "alt.Chart" in chart.source and "charts." not in chart.source
+    assert lines[True] >= lines[False]
+
+
+@pytest.mark.parametrize("chapter", CHAPTERS)
+def test_a_section_computes_one_sentence_at_most(chapter, executed):
+    sentences = 0
+    for cell in executed[chapter]:
+        if cell.cell_type == "markdown" and re.search("^## ", cell.source, re.MULTILINE):
+            sentences = 0
+        if cell.cell_type == "code":
+            calls = [
+                node for node in ast.walk(ast.parse(cell.source)) if isinstance(node, ast.Call)
+            ]
+            if any(ast.unparse(call.func) == "say" for call in calls):
+                said = " ".join(
+                    output.get("data", {}).get("text/markdown", "") for output in cell.outputs
+                )
+                sentences += len(re.findall(r"[.?]\**\s+[A-Z*]", re.sub("“.*”", "", said))) + 1
+        assert sentences <= 1, cell.source

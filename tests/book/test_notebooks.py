@@ -1,7 +1,6 @@
 """The chapters' form, the student edition, and the lesson."""
 
 import ast
-import json
 import os
 import re
 import subprocess
@@ -10,16 +9,17 @@ from pathlib import Path
 import nbformat
 import numpy as np
 import pytest
-import requests
+from anthropic import Anthropic
 from builders import ROOT
 from nbclient import NotebookClient
 from nbformat.v4 import new_code_cell, new_notebook
+from openai import OpenAI
 
 from judgeflip_tool.publishing.checks import matches
 from judgeflip_tool.publishing.contents import all_notebooks, listed_notebooks
 from judgeflip_tool.publishing.copies import lab_command
-from judgeflip_utils import InputError, audit, load_wrappers
-from judgeflip_utils.book import audit_into
+from judgeflip_utils import InputError, load_wrappers
+from judgeflip_utils.book import data
 from judgeflip_utils.book.display import name, same
 from judgeflip_utils.book.names import named
 
@@ -68,7 +68,7 @@ def test_a_notebook_reads_well_before_it_is_run(path):
 
 
 def run_in_one_kernel(cells, folder):
-    """Returns what each cell showed. Starting a kernel for each chapter would take longer than running them."""
+    """Returns what each cell showed."""
     notebook = new_notebook(cells=[new_code_cell(source) for source in cells])
     NotebookClient(
         notebook, kernel_name="python3", resources={"metadata": {"path": folder}}
@@ -89,7 +89,7 @@ def loopback_only(event, arguments):
         raise OSError("The lesson must not need a network.")
 sys.addaudithook(loopback_only)
 """
-# A test's stand-in for a class: three students answer at random, and a fourth hands the sheet back empty.
+# A stand-in for a class: three students answer at random, and a fourth hands in an empty sheet.
 FILL_IN = """
 import openpyxl, random
 for student in range(4):
@@ -123,7 +123,8 @@ def wrong(number):
     """Code that spoils a right answer, whatever its type."""
     right = f"answer_{number}"
     return (
-        f"{right} = 'Enjoy!' if isinstance({right}, str) else [*{right}][1:] if hasattr({right}, '__len__') "
+        f"{right} = 'Enjoy!' if isinstance({right}, str) "
+        f"else [*{right}][1:] if hasattr({right}, '__len__') "
         f"else {right} * 1.25 if isinstance({right}, float) and {right} else {right} + 1"
     )
 
@@ -190,19 +191,6 @@ def test_what_students_change_is_checked():
         run_in_one_kernel([cell.source.replace("= 0.6", "= 1.5") for cell in code[:3]], ".")
 
 
-def test_a_chapter_never_replaces_another_audit():
-    audit("keyword", "practice", "mine", limit=20)
-    before = Path("mine/verdicts.csv").read_bytes()
-    for judge, limit in (("keyword-compliance", 20), ("keyword", 10)):
-        with pytest.raises(InputError, match="would be replaced"):
-            audit_into("mine", judge, "practice", limit=limit)
-    audit("keyword", "practice", "other", limit=20, wrappers="seen")
-    with pytest.raises(InputError, match="would be replaced"):
-        audit_into("other", "keyword", "practice", limit=20)
-    audit_into("mine", "keyword", "practice", limit=20, margin=3)
-    assert Path("mine/verdicts.csv").read_bytes() == before
-
-
 def test_chapter_3s_recorded_call_is_what_the_model_says(mirror):
     pytest.importorskip("transformers", reason="needs the local extra")
     code = [
@@ -210,21 +198,11 @@ def test_chapter_3s_recorded_call_is_what_the_model_says(mirror):
         for cell in NOTEBOOKS["notebooks/03_local_judging.ipynb"].cells
         if cell.cell_type == "code"
     ]
-    live = [source.replace("call_model = False", "call_model = True") for source in code[:5]]
+    live = [source.replace("call_model = False", "call_model = True") for source in code[:6]]
     shown = run_in_one_kernel(
         [*live, "same([*logits.values()], [*call['logits'].values()], 1e-3)"], "."
     )
     assert "ask_model(prompt)" in live[-1] and "agrees" in shown[-1]
-
-
-def test_chapter_4s_call_reaches_a_server(server):
-    cells = NOTEBOOKS["notebooks/04_api_judging.ipynb"].cells
-    body = json.loads((ROOT / "data/recorded/server/call.json").read_text())["request"]
-    names = {"requests": requests, "body": body, "server_url": f"{server.url}/v1"}
-    exec(next(cell.source for cell in cells if "def ask_server" in cell.source), names)
-    assert [call.body for call in server.calls] == [body] and names["choice"][
-        "finish_reason"
-    ] == "stop"
 
 
 @pytest.mark.parametrize(
@@ -277,3 +255,19 @@ def test_a_copy_opens_in_jupyterlab_with_the_manual_in_reach(cli):
         env=os.environ | {"PATH": os.defpath},
     )
     assert "judgeflip lab" in made.stdout, made.stderr
+
+
+def test_chapter_4s_call_reaches_a_server_in_both_protocols(server):
+    body = data.one_call(hosted=True)["request"]
+    names = {
+        "OpenAI": OpenAI,
+        "Anthropic": Anthropic,
+        "body": body,
+        "server_url": f"{server.url}/v1",
+    }
+    for cell in NOTEBOOKS["notebooks/04_api_judging.ipynb"].cells:
+        if "client = " in cell.source:
+            exec(cell.source, names)
+    assert [call.path for call in server.calls] == ["/v1/chat/completions", "/v1/messages"]
+    assert server.calls[0].body == body and server.calls[1].body["messages"] == body["messages"]
+    assert (names["choice"].finish_reason, names["message"].stop_reason) == ("stop", "end_turn")
