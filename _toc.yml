@@ -37,6 +37,7 @@ parts:
   - caption: Manual
     chapters:
       - file: docs/install
+      - file: docs/stages
       - file: docs/study
       - file: docs/your-judge
         sections:
