@@ -1,5 +1,6 @@
 """`judgeflip study`."""
 
+import argparse
 from typing import TYPE_CHECKING, Any
 
 from judgeflip_tool.cli.arguments import add_flag, add_flags, command, judge_and_replies
@@ -27,6 +28,17 @@ def add_commands(commands: Any) -> None:
         metavar="DIR",
         help="gets a run for each part, report.html and paper/; a rerun resumes or adds to it",
     )
+    study_options(parser)
+    parser.add_argument(
+        "--json", action="store_const", const="json", dest="output", help="print it for a program"
+    )
+
+
+def number_or_all(text: str) -> int | str:
+    return text if text == "all" else int(text)
+
+
+def study_options(parser: argparse.ArgumentParser) -> None:
     names = ", ".join(read_toml(DATA / "study.toml"))
     about = f"all, or some of {names} (the folder's, or else all)"
     parser.add_argument("--parts", nargs="+", action="extend", metavar="NAME", help=about)
@@ -37,13 +49,6 @@ def add_commands(commands: Any) -> None:
     about = "at most N replies in each part; a larger one, or all, grows the study"
     add("--limit", metavar="N", type=number_or_all, help=about)
     add_flags(parser, WrapperOptions, JudgeOptions, RunningOptions, LimitOptions)
-    parser.add_argument(
-        "--json", action="store_const", const="json", dest="output", help="print it for a program"
-    )
-
-
-def number_or_all(text: str) -> int | str:
-    return text if text == "all" else int(text)
 
 
 def study(

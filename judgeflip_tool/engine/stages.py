@@ -10,7 +10,8 @@ from contextlib import chdir, contextmanager
 from pathlib import Path
 from typing import Any
 
-from judgeflip_tool.engine.study import design_study, priced_study, study
+from judgeflip_tool.engine.study import priced_study, study
+from judgeflip_tool.engine.study_design import design_study
 from judgeflip_tool.report.run import open_run
 from judgeflip_tool.report.study import open_study
 from judgeflip_utils.book import building
