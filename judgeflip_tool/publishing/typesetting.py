@@ -8,6 +8,8 @@ from typing import Any
 
 from docutils import nodes
 from latex2mathml.converter import convert
+from sphinx.ext.napoleon import Config
+from sphinx.ext.napoleon.docstring import GoogleDocstring
 
 from judgeflip_tool.publishing.pages import PROSE
 
@@ -63,6 +65,12 @@ def _link_to_pages(app: Any, tree: Any, page: str) -> None:
             link["refuri"] = re.sub(r"^([^:#]+)\.(ipynb|md)(?=#|$)", r"\1.html", link["refuri"])
 
 
+def _list_arguments(app: Any, kind: str, name: str, thing: Any, _: Any, lines: list[str]) -> None:
+    """Sphinx's own extension for `Args` would also take "This: that" for a property's type."""
+    if "Args:" in lines:
+        lines[:] = GoogleDocstring(lines, Config(), app, kind, name, thing).lines()
+
+
 def _add_search(app: Any, page: str, *_: Any) -> None:
     if page == "search":
         app.add_js_file(PROSE, defer="defer")
@@ -73,5 +81,6 @@ def setup(app: Any) -> dict[str, bool]:
     app.connect("doctree-resolved", _answer_first)
     app.connect("doctree-resolved", _subject_first)
     app.connect("doctree-resolved", _link_to_pages)
+    app.connect("autodoc-process-docstring", _list_arguments)
     app.connect("html-page-context", _add_search)
     return {"parallel_read_safe": True, "parallel_write_safe": True}
