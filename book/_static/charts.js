@@ -48,7 +48,7 @@ function putLabelsAbove(spec, plot) {
     // The ticks' offset moves the grid too, to run between one row and the next row's label.
     grid: !boxes,
     tickOffset: -band / 2 - LABEL + 2,
-    labelOffset: LABEL - 2,
+    labelOffset: LABEL - (boxes ? 5 : 2),
   };
 }
 
