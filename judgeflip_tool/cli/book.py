@@ -99,11 +99,12 @@ def book(
     stages: dict[str, dict[str, Any]] = {}
     folder = Path(run or Path(out, "run")).expanduser().resolve()
     if "judge" in options:
-        if not options.get("dry_run"):
+        dry_run = options.pop("dry_run", False)
+        if not dry_run:
             _make_room_for_a_study(folder)
         # This shows the price before any call, and refuses bad input before any kernel starts.
-        status = study(str(folder), **options | {"dry_run": True})
-        if options.pop("dry_run", False):
+        status = study(str(folder), dry_run=True, **options)
+        if dry_run:
             return status
         stages = _stages(options)
     elif run:

@@ -4,7 +4,7 @@ MathML needs no script and no network.
 """
 
 import re
-from typing import Any
+from typing import Any, cast
 
 from docutils import nodes
 from latex2mathml.converter import convert
@@ -68,7 +68,7 @@ def _link_to_pages(app: Any, tree: Any, page: str) -> None:
 def _list_arguments(app: Any, kind: str, name: str, thing: Any, _: Any, lines: list[str]) -> None:
     """Sphinx's own extension for `Args` would also take "This: that" for a property's type."""
     if "Args:" in lines:
-        lines[:] = GoogleDocstring(lines, Config(), app, kind, name, thing).lines()
+        lines[:] = GoogleDocstring(lines, cast(Any, Config()), app, kind, name, thing).lines()
 
 
 def _add_search(app: Any, page: str, *_: Any) -> None:

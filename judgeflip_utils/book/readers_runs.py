@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+import pandas as pd
+
 import judgeflip_utils
 from judgeflip_utils.book.places import study_folder
 from judgeflip_utils.runs.analysis import Analysis
@@ -36,8 +38,7 @@ def readers_study(run_dir: str) -> ReadersStudy | None:
 def part_of(study: ReadersStudy, needs: str) -> Analysis:
     """The part's run, with the judges that have something to count in it."""
     run = study.runs[_part(needs)]
-    usable = run.pairs.query("counted and later > 0" if needs == "noise" else "counted")
-    return run.only(*usable["judge"].unique())
+    return run.only(*_usable(run, needs)["judge"].unique())
 
 
 def lack(study: ReadersStudy, needs: str, all_attempts: bool = False) -> str:
@@ -49,10 +50,9 @@ def lack(study: ReadersStudy, needs: str, all_attempts: bool = False) -> str:
         return f"Your study has no part “{part}”. {how}"
     if why := parts()[part].lacks(run.verdicts, run.chosen_by_label):
         return f"Your verdicts do not suit the part “{part}”. {why}"
-    if not run.pairs["counted"].any():
-        return "No reply of yours has both a right verdict as it is and a verdict when wrapped."
-    if needs == "noise" and not run.pairs.query("counted")["later"].any():
-        return "None of your replies was judged twice, so your judges' noise is unknown."
+    if _usable(run, needs).empty:
+        wanted = "a repeat, which measures noise" if needs == "noise" else "enough verdicts"
+        return f"No reply that your judges got right has {wanted}."
     if needs == "persistence" and not run.verdicts.query("wrapper != 'original'")["repeat"].any():
         return "None of your wrapped forms was judged twice."
     if needs == "ablations" and not any(wrapper.role == "placebo" for wrapper in run.wrappers):
@@ -66,3 +66,9 @@ def lack(study: ReadersStudy, needs: str, all_attempts: bool = False) -> str:
 
 def _part(needs: str) -> str:
     return "flips" if needs == "noise" else needs
+
+
+def _usable(run: Analysis, needs: str) -> pd.DataFrame:
+    if needs in ("agreement", "leaderboard"):
+        return run.originals.dropna(subset="original")
+    return run.pairs.query("counted and later > 0" if needs == "noise" else "counted")

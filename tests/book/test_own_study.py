@@ -104,7 +104,7 @@ def test_every_chapter_is_about_the_judge_and_stays_true(judge, read):
 
 def test_a_judge_with_no_verdict_gets_one_line(read):
     study(lambda request, reply: None, VICARS, "mine", parts=["flips"], limit=8)
-    assert "No reply of yours has both a right verdict" in read("06", run_dir="mine")[0]
+    assert "has enough verdicts" in read("06", run_dir="mine")[0]
 
 
 def test_an_audit_that_stopped_early_gets_the_packages_figures(read):
