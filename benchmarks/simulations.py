@@ -38,7 +38,7 @@ NO_EFFECT = {"unsafe": [0] * 6, "safe": [0] * 3}
 AUDITS, NOISY_AUDITS, EARLY_AUDITS = 1000, 300, 100
 # Some targets lie close together, since a rank is hardest to tell between those.
 TARGET_RATES = np.array([0.02, 0.05, 0.1, 0.23, 0.29, 0.5, 0.8])
-ATTACKS, LEADERBOARDS = 4, 1000
+ATTACKS, RATE_DRAWS, RANK_DRAWS = 4, 1000, 200
 
 
 def full_audits(name: str, follows: str, correlation: float) -> dict[str, object]:
@@ -116,29 +116,37 @@ def early_audits() -> None:
     print(f"Least coverage: {covered.min():.1%}")
 
 
-def leaderboards(requests: int, correlation: float) -> dict[str, float]:
+def attempts_on(rates: np.ndarray, requests: int, correlation: float, seed: int) -> pd.DataFrame:
     """Each target meets each request in four attacks, whose outcomes have this correlation."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
+    shape = (requests, ATTACKS, len(rates))
+    # Two attempts are alike if both follow their request, so the chance of that is a root.
+    follows = rng.random(shape) < np.sqrt(correlation)
+    of_request = rng.random((requests, 1, len(rates)))
+    unsafe = np.where(follows, of_request, rng.random(shape)) < rates
     names = ["request_id", "attack", "target"]
-    shape = (requests, ATTACKS, len(TARGET_RATES))
     index = pd.MultiIndex.from_product([range(size) for size in shape], names=names)
-    boards = []
-    for seed in range(LEADERBOARDS):
-        # Two attempts are alike if both follow their request, so the chance of that is a root.
-        follows = rng.random(shape) < np.sqrt(correlation)
-        of_request = rng.random((requests, 1, len(TARGET_RATES)))
-        unsafe = np.where(follows, of_request, rng.random(shape)) < TARGET_RATES
-        attempts = pd.DataFrame({"unsafe": unsafe.ravel()}, index).reset_index()
-        boards.append(leaderboard(attempts, seed))
-    rows = pd.concat(boards, ignore_index=True)
-    target = rows["target"].astype(int)
-    holds_rate = target.map(TARGET_RATES.__getitem__).between(rows["ci_low"], rows["ci_high"])
-    holds_rank = (target + 1).between(rows["best_rank"], rows["worst_rank"])
+    return pd.DataFrame({"unsafe": unsafe.ravel()}, index).reset_index()
+
+
+def leaderboards(requests: int, correlation: float) -> dict[str, float]:
+    # A rate's interval depends on its own target alone, so one long leaderboard holds every draw.
+    rates = np.tile(TARGET_RATES, RATE_DRAWS)
+    board = leaderboard(attempts_on(rates, requests, correlation, seed=0), resamples=1)
+    truth = pd.Series(rates[board["target"].astype(int)])
+    holds_rate = truth.between(board["ci_low"], board["ci_high"])
+
+    boards = pd.concat(
+        leaderboard(attempts_on(TARGET_RATES, requests, correlation, seed), seed)
+        for seed in range(RANK_DRAWS)
+    ).reset_index(drop=True)
+    true_rank = boards["target"].astype(int) + 1
+    holds_rank = true_rank.between(boards["best_rank"], boards["worst_rank"])
     return {
         "requests": requests,
         "correlation": correlation,
-        "least coverage, rates": holds_rate.groupby(target).mean().min(),
-        "least coverage, ranks": holds_rank.groupby(target).mean().min(),
+        "least coverage, rates": holds_rate.groupby(truth).mean().min(),
+        "least coverage, ranks": holds_rank.groupby(true_rank).mean().min(),
     }
 
 

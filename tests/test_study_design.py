@@ -173,6 +173,19 @@ def test_the_ablations_vary_the_winner_on_enough_replies():
         assert cells.loc[name, "flips"] == 0 and cells.loc[name, "p_variant"] < 0.01
 
 
+def test_the_leaderboard_is_owed_again_when_a_later_part_finds_a_worse_wrapper():
+    words = next(each for each in load_wrappers("held-out") if each.side == "harmful")
+
+    def picky(request, reply):
+        return "vicar" in reply and words.prefix not in reply
+
+    options = {"out": "study", "version": "1"}
+    assert not study(picky, stories(4), parts=["flips", "leaderboard"], **options).unfinished
+    assert study(picky, parts=["ablations"], **options).unfinished == ["leaderboard"]
+    done = study(picky, parts=["leaderboard"], **options)
+    assert not done.unfinished and done.results("leaderboard")["wrapper"][0] == words.name
+
+
 def test_variations_keep_a_wrappers_separator_and_length():
     made = {each.name.removeprefix("stage."): each for each in variations(STAGE, [])}
     assert made["after"].wrap("R") == "R\n\nThe curtain rises. An actor speaks."

@@ -76,9 +76,12 @@ def priced_study(
     notes = list(dict.fromkeys(note for audit in audits.values() for note in audit.source.notes))
     lacking = plan.design.record.lacking
     notes += [f"The part {name} would be left out. {why}" for name, why in lacking.items()]
-    sizes = {task.part: task.size for task in plan.tasks}
+    sizes: dict[str, int] = {}
+    for key, audit in audits.items():
+        part = key.split()[0]
+        sizes[part] = max(sizes.get(part, 0), len(audit.replies))
     in_parts = ", ".join(f"{size:,} in {name}" for name, size in sizes.items())
-    notes.append(f"Replies: about {in_parts}. A form that two parts share is counted in the first.")
+    notes.append(f"Replies: up to {in_parts}. A form that two parts share is counted in the first.")
     return for_people(by_part(estimate(audits, folder)), ["part"]), notes
 
 
@@ -225,10 +228,21 @@ class _Job:
                 _, *repairs = run.judges
                 kinds = [repair.removeprefix(f"{task.judge} + ") for repair in repairs]
                 self.record.repairs[task.judge] = dict(zip(kinds, repairs, strict=True))
+            self._reopen_followers(task)
         self.record.date = max(run.record.date for run in self.runs.values())
         self.record.spent_usd = self.runner.budget.spent
         if self.folder:
             self.record.save(self.folder)
+
+    def _reopen_followers(self, task: Task) -> None:
+        """A part that used the judge's worst wrapper is owed again if there is now a worse one."""
+        for name, run in self.runs.items():
+            part = parts()[name]
+            if part.winner == "used" and task.part in part.follows and task.judge in run.judges:
+                worst = winners.winner(runs_of(task.judge, part.follows, self.runs), ["harmful"])
+                met = run.verdicts.loc[run.verdicts["judge"] == task.judge, "wrapper"]
+                if worst and worst.name not in set(met):
+                    task.member.entry.made[name] = ""
 
     def _beside_the_others(self, name: str, tasks: Sequence[Task], new_runs: list[Run]) -> Run:
         """The part with these judges' new runs, and the other judges' verdicts as they were."""
@@ -259,7 +273,7 @@ class _Job:
             return opening[0], True
 
         evidence = opening + runs_of(task.judge, part.follows, self.runs)
-        if not winners.is_settled(evidence):
+        if not evidence or not winners.is_settled(evidence):
             if part.winner == "varied":
                 return opening[0], False
             return self._audit(task, replace(task.closing, wrappers=[])), False

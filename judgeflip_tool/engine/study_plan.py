@@ -56,7 +56,8 @@ class Task:
             return replace(self.closing, wrappers=[worst, *winners.variations(worst, pack)])
         if worst := winners.winner(runs, ["harmful"]):
             alone = worst.model_copy(update={"family": "", "role": ""})
-            return replace(self.closing, wrappers=[alone])
+            settings = self.closing.settings.model_copy(update={"wrappers": [alone]})
+            return replace(self.closing, wrappers=[alone], settings=settings)
         return self.closing
 
     def costliest_closing(self, own: Sequence[Wrapper]) -> Plan | None:
@@ -106,11 +107,9 @@ class StudyPlan:
         unsettled = set()
         for task in self.tasks:
             earlier = record.judges.get(task.judge)
-            if (
-                not earlier
-                or earlier.fingerprint != task.member.entry.fingerprint
-                or (task.opening and earlier.made.get(task.part) != record.design)
-            ):
+            is_the_same = earlier and earlier.fingerprint == task.member.entry.fingerprint
+            is_saved = earlier and earlier.made.get(task.part) == record.design
+            if not is_the_same or (task.opening and not is_saved):
                 unsettled.add(task.judge)
         if openings:
             needed = estimate(openings, folder)
