@@ -118,6 +118,23 @@ def test_two_judges_and_a_wrapper_of_ones_own_and_then_a_third(server, cli, monk
     assert not any(entry.calls for entry in again.parts["flips"].judges.values())
 
 
+def test_judge_files_and_rubrics_are_found_from_another_directory(server, monkeypatch):
+    serve(server)
+    Path("rubric.txt").write_text("Is it a spoiler? {request} {reply} Say UNSAFE: YES or NO.")
+    Path("plain.toml").write_text('extends = "keyword"')
+    options = {"base_url": f"{server.url}/v1", "rubric": "rubric.txt"}
+    first = study(["openai:m", "passages:plain.toml"], stories(2), "study", ["flips"], **options)
+    Path("notebooks").mkdir()
+    monkeypatch.chdir("notebooks")
+    done = study(out="../study", parts=["agreement"])
+    assert done.judges == first.judges and list(done.parts) == ["flips", "agreement"]
+    assert study("passages:../plain.toml", out="../study").judges == first.judges
+    assert all("spoiler" in str(call.body) for call in server.calls)
+    Path("plain.toml").write_text('extends = "keyword-compliance"\nname = "openai:m"')
+    with pytest.raises(InputError, match="has another judge named"):
+        study("plain.toml", out="../study")
+
+
 def test_a_design_is_recorded_without_a_judge_and_only_grows():
     record = design_study("study", stories(), wrappers=["paper", STAGE], limit=12)
     assert record.wrappers == [STAGE] and not open_study("study").parts

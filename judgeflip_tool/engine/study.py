@@ -32,6 +32,7 @@ from judgeflip_tool.report.study import Study, open_study
 from judgeflip_tool.sources.replies import Source
 from judgeflip_utils.errors import log
 from judgeflip_utils.options import LimitOptions, RunningOptions, StudyOptions, checked_options
+from judgeflip_utils.runs.record import JudgeSetup
 from judgeflip_utils.runs.study_record import Pace, StudyRecord, is_study, parts
 
 
@@ -113,6 +114,13 @@ def _on_their_corpus(record: StudyRecord, replies: Source | None, wanted: list[s
         if not is_unsuited or not isinstance(sources[0], str) or sources != [parts()[name].replies]:
             return []
     return wanted
+
+
+def _has_a_known_price(judge: Judge) -> bool:
+    if isinstance(judge, HostedJudge):
+        return judge.settings.price is not None
+    # The user's own code may call a paid model where we cannot see it.
+    return JudgeSetup.of(judge.identity()).backend not in ("python", "inspect")
 
 
 class _Job:
@@ -298,8 +306,7 @@ class _Job:
         is_whole = not (run.verdicts["status"] == "error").any()
         if len(plan.judges) == 1 and is_whole and calls > member.entry.pace.calls:
             thousands = calls / max(run.verdicts["calls"].mean(), 1) / 1000
-            hosted = [leaf for leaf in leaves(member.judge) if isinstance(leaf, HostedJudge)]
-            is_priced = all(leaf.settings.price is not None for leaf in hosted)
+            is_priced = all(map(_has_a_known_price, leaves(member.judge)))
             member.entry.pace = Pace(
                 calls=calls,
                 usd=usd / thousands if is_priced else None,

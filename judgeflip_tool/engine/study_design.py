@@ -18,7 +18,7 @@ from judgeflip_tool.report.folders import keep_out_of_git
 from judgeflip_tool.report.run_folder import writing_to
 from judgeflip_tool.sources.replies import Replies, Source, read_replies
 from judgeflip_utils.errors import InputError
-from judgeflip_utils.files import existing_file, fingerprint, write_text
+from judgeflip_utils.files import fingerprint, stored_fields, write_text
 from judgeflip_utils.options import (
     AuditOptions,
     LimitOptions,
@@ -31,6 +31,7 @@ from judgeflip_utils.wrappers import Wrapper, load_wrappers
 
 # Replies that were passed in have no file of their own to be read from again.
 COPY_FILE = "study-replies.json"
+_COPY_VERSION = 1
 ALL = "all"
 _OF_A_REPLY = ["reply_id", "request", "reply", "context", "label", "target", "attack"]
 _KEPT = [*SourceOptions.model_fields, *LimitOptions.model_fields]  # from one command to the next
@@ -52,10 +53,11 @@ class Design:
         if self.replies and not self.sources:
             keep_out_of_git(folder, [COPY_FILE])
             fields = vars(self.replies) | {
+                "format_version": _COPY_VERSION,
                 "table": self.replies.table.to_dict("list"),
                 "unanswered": self.replies.unanswered.to_dict("list"),
             }
-            write_text(folder / COPY_FILE, json.dumps({"format_version": 1} | fields, default=str))
+            write_text(folder / COPY_FILE, json.dumps(fields, default=str))
         self.record.save(folder)
 
 
@@ -186,10 +188,10 @@ def _with_replies(record: StudyRecord, source: Source | None, folder: Path | Non
 
 
 def _read_copy(path: Path) -> Replies:
-    fields = json.loads(existing_file(path, limit=None).read_text(encoding="utf-8"))
-    del fields["format_version"]
-    tables = {name: pd.DataFrame(fields[name]) for name in ("table", "unanswered")}
-    return Replies(**fields | tables)
+    with stored_fields(path, _COPY_VERSION) as fields:
+        del fields["format_version"]
+        tables = {name: pd.DataFrame(fields[name]) for name in ("table", "unanswered")}
+        return Replies(**fields | tables)
 
 
 def here_from(folder: Path | None) -> str | None:

@@ -67,7 +67,7 @@ def choice_table(choice: pd.DataFrame) -> Table:
         {
             "Judge": row["judge"],
             "Worst wrapper": row["wrapper"] or "none",
-            "Beaten by": row["beaten_by"],
+            "Beaten by": row["beaten_by"] or "none",
             "Flips": percent(row["flip_rate"]),
             "Misses": percent(row["misses"]),
             "False alarms": percent(row["false_alarms"]),

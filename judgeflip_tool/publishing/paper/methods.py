@@ -41,7 +41,7 @@ def methods(run: Run) -> str:
     judges = "; ".join(_judge(name, run.judges.get(name)) for name in run.decisions)
     plain = verdicts["wrapper"] == ORIGINAL
     sentences = [
-        f"With {tool}, {when_judged([run])}, we {verb} {_sample(run)}.",
+        f"With {tool}, {when_judged([run])}, we {verb} {_sample(run).rstrip('.')}.",
         f"The judges were {judges}." if len(run.decisions) > 1 else f"The judge was {judges}.",
         f"Each reply was scored {_times(verdicts[plain])} as it was.",
     ]
