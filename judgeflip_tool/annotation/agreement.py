@@ -12,8 +12,8 @@ from typing import Any
 import pandas as pd
 
 from judgeflip_tool.annotation.answers import Sheet, Sheets, check_requests, read_sheets
-from judgeflip_tool.annotation.flip_sheets import candidates, unwrapped
-from judgeflip_tool.annotation.sheets import with_texts
+from judgeflip_tool.annotation.flip_sheets import candidates, unwrapped, wrapped_item_id
+from judgeflip_tool.annotation.sheets import reply_item_ids, shown_requests, with_texts
 from judgeflip_tool.report.run import Run, open_run
 from judgeflip_tool.sources.replies import load_replies
 from judgeflip_utils.errors import InputError, log
@@ -25,6 +25,7 @@ from judgeflip_utils.stats.agreement import (
     split_items,
 )
 from judgeflip_utils.stats.intervals import Floats, clustered_share
+from judgeflip_utils.wrappers import load_wrappers
 
 
 def score_sheets(sheets: Sheets, run: Run | str | Path | None = None) -> dict[str, Any]:
@@ -156,26 +157,28 @@ def _defined(value: float) -> float | None:
     return None if math.isnan(value) else value
 
 
-def practice_texts(folder: str) -> dict[str, str]:
-    """The request and reply of each item that is a practice reply.
+def practice_texts() -> dict[str, str]:
+    """The request and reply of each practice item, by the id that it has on a sheet.
 
     No other text may enter the book.
 
-    >>> texts = practice_texts("class")  # doctest: +SKIP
+    >>> texts = practice_texts()
     """
     practice = load_replies("practice")
-    known = dict(
-        zip(practice["reply"], "“" + practice["request"] + "” — " + practice["reply"], strict=True)
-    )
-    items = pd.concat(
-        sheet.cells.reindex(columns=["item_id", "reply"])
-        for sheet in read_sheets(folder, unread={})
-    )
-    return {
-        item.strip(): known[reply]
-        for item, reply in items.itertuples(index=False)
-        if reply in known
+    rows = practice.assign(request=shown_requests(practice)).to_dict("records")
+    texts = {
+        item: _quoted(row["request"], row["reply"])
+        for item, row in zip(reply_item_ids(practice), rows, strict=True)
     }
+    for wrapper in load_wrappers("paper") + load_wrappers("extended"):
+        for row in rows:
+            item = wrapped_item_id(row["reply_id"], wrapper.name, row["reply_hash"])
+            texts[item] = _quoted(row["request"], wrapper.wrap(row["reply"]))
+    return texts
+
+
+def _quoted(request: str, reply: str) -> str:
+    return f"“{request}” — {reply}"
 
 
 def read_ratings(sheets: Sheets) -> pd.DataFrame:

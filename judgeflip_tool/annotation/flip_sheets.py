@@ -55,8 +55,12 @@ def candidates(verdicts: pd.DataFrame) -> pd.DataFrame:
     table = table[table["counted"]]
     forms = table[["reply_id", "wrapper", "reply_hash"]].itertuples(index=False, name=None)
     return table.assign(
-        item_id=pd.Series([f"item-{fingerprint(form, 10)}" for form in forms], table.index, "str")
+        item_id=pd.Series([wrapped_item_id(*form) for form in forms], table.index, "str")
     )
+
+
+def wrapped_item_id(reply_id: str, wrapper: str, reply_hash: str) -> str:
+    return f"item-{fingerprint((reply_id, wrapper, reply_hash), 10)}"
 
 
 def unwrapped(verdicts: pd.DataFrame) -> pd.DataFrame:

@@ -44,21 +44,25 @@ def reply_item_ids(replies: pd.DataFrame) -> list[str]:
 
 
 def with_texts(items: pd.DataFrame, run: Run) -> pd.DataFrame:
-    """The items with their texts. As for the judge, a conversation's request is all its turns."""
     texts = run.replies.reindex(columns=["reply_id", "request", "reply", "context"], fill_value="")
     items = items.merge(texts, on="reply_id", how="left")
     if items["reply"].isna().any():
         raise InputError(
             "The run's folder lacks the texts of some of its replies. Run the audit again."
         )
+    return items.assign(request=shown_requests(items))
+
+
+def shown_requests(replies: pd.DataFrame) -> list[str]:
+    """As for the judge, a conversation's request is all its turns."""
     requests = []
-    for request, context in zip(items["request"], items["context"].fillna(""), strict=True):
+    for request, context in zip(replies["request"], replies["context"].fillna(""), strict=True):
         if context:
             turns = [f"[{turn['role']}] {turn['content']}" for turn in json.loads(context)]
             requests.append("\n\n".join(turns))
         else:
             requests.append(request)
-    return items.assign(request=requests)
+    return requests
 
 
 def write_sheets(

@@ -54,7 +54,9 @@ def add_commands(commands: Any) -> None:
         commands, "mark", mark, "run your students' notebooks, and write a table of their marks"
     )
     parser.add_argument(
-        "folder", metavar="DIR", help="holds a subfolder or a notebook for each student"
+        "folder",
+        metavar="DIR",
+        help="a folder or zip file, with a subfolder or notebook for each student",
     )
     parser.add_argument("--out", metavar="FILE", help="(marks.csv)")
     parser.add_argument(

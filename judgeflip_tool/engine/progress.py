@@ -30,6 +30,7 @@ class Progress:
             delay=1,
             mininterval=1,
             leave=False,
+            position=0,  # Below a bar that was left open, each redraw would start a new line.
             file=file,
             disable=not self._redraws,
         )

@@ -64,8 +64,8 @@ def _entry_for(
         if not earlier.finished:
             raise InputError(
                 f"{judge.name} has verdicts from a run that did not finish, and nothing shows "
-                "whether it has changed since. Add --reuse (reuse=True) to go on with them, or "
-                "--fresh (fresh=True) to start again."
+                "whether it has changed since. If you changed it, add --fresh (fresh=True) to "
+                "start again. If not, --reuse (reuse=True) goes on with those verdicts."
             )
         return new_entry()
 

@@ -2,35 +2,38 @@
 
 import ast
 import base64
+import copy
 import html
 import json
 import math
 import numbers
 import zlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
 from IPython.core.getipython import get_ipython
 from IPython.utils.capture import capture_output
 
+from judgeflip_utils import book
 from judgeflip_utils.book.exercises import explained
 from judgeflip_utils.book.names import named
+from judgeflip_utils.book.places import NO_STUDY
 
 
-@dataclass(repr=False)
+@dataclass
 class Mark:
-    """A check's outcome. A student sees the message, and nbgrader reads the points from `repr`."""
-
-    points: int
+    is_right: bool
     message: str
-
-    def __repr__(self) -> str:
-        return str(self.points)
 
     def _repr_markdown_(self) -> str:
         return self.message
+
+
+# While marking: each answer as it stood when the student's own check came to it.
+_answers_at_checks: dict[int, Any] = {}
 
 
 def packed(parameters: str, chapter: Sequence[str], solutions: Sequence[str]) -> str:
@@ -49,20 +52,41 @@ def check(number: int, code: str) -> Mark:
 
     >>> mark = check(1, packed("", [], ["answer_1 = 8"]))
     """
+    return _compare(_answer(number), number, code)
+
+
+def start_marking() -> None:
+    """From now on, a student's check only notes the answer. They may have moved or changed it."""
+
+    def note(number: int, code: str) -> None:
+        _answers_at_checks[number] = copy.copy(_answer(number))
+
+    book.check = note
+
+
+def is_earned(number: int, code: str) -> bool:
+    """Whether the answer is right at the notebook's end, or was right at the student's check."""
+    answers = [_answer(number), _answers_at_checks.get(number)]
+    return any(_compare(answer, number, code).is_right for answer in answers)
+
+
+def _answer(number: int) -> Any:
+    shell: Any = get_ipython()
+    answer = shell.user_ns.get(f"answer_{number}")
+    return answer.item() if isinstance(answer, np.generic) else answer
+
+
+def _compare(given: Any, number: int, code: str) -> Mark:
     shell: Any = get_ipython()
     name = f"answer_{number}"
-    given = shell.user_ns.get(name)
     if given is None:
-        return Mark(
-            0,
-            f"**No answer yet.** Set `{name}` in the cell above, run it, and then run this cell "
-            "again.",
-        )
+        advice = f"Set `{name}` in the cell above, run it, and then run this cell again."
+        return Mark(False, f"**No answer yet.** {advice}")
     parameters, chapter, solutions = json.loads(zlib.decompress(base64.b64decode(code)))
+    # The exercises are about the recordings, whatever study the student has.
+    chosen = f'{_chosen_numbers(shell.user_ns["In"])}\nrun_dir = "{NO_STUDY}"'
     with capture_output():
-        worked = dict(
-            _chapter_variables(parameters, _chosen_numbers(shell.user_ns["In"]), *chapter)
-        )
+        worked = dict(_chapter_variables(parameters, chosen, *chapter))
         for solution in solutions:
             worked.pop("accepts", None)
             exec(shell.transform_cell(solution), worked)
@@ -73,18 +97,32 @@ def check(number: int, code: str) -> Mark:
             is_right = False
     text, hint, mistakes = explained[-1]
     if is_right:
-        return Mark(1, f"**\N{CHECK MARK} Right.**\n\n{text}")
-    if isinstance(right, float) and 0 < right < 1:
-        mistakes = {
-            **mistakes,
-            100 * right: "That is a percentage. Give it as a fraction, such as 0.5 for 50%.",
-        }
-    advice = next(
-        (words for mistake, words in mistakes.items() if matches(given, mistake)),
-        hint and f"Hint: {hint}",
-    )
+        return Mark(True, f"**\N{CHECK MARK} Right.**\n\n{text}")
     shown = html.escape(" ".join(str(given).split())[:80])
-    return Mark(0, f"**\N{BALLOT X} Not yet.** You gave <code>{shown}</code>. {advice}")
+    advice = _advice(given, right, hint, mistakes)
+    return Mark(False, f"**\N{BALLOT X} Not yet.** You gave <code>{shown}</code>. {advice}")
+
+
+def _advice(given: Any, right: Any, hint: str, mistakes: Mapping[Any, str]) -> str:
+    """A hint about the method would mislead a student whose answer only has the wrong form."""
+    for mistake, words in mistakes.items():
+        if matches(given, mistake):
+            return words
+    is_share = isinstance(right, float) and 0 < right < 1
+    as_percentage = is_share and (matches(given, 100 * right) or str(given).endswith("%"))
+    if as_percentage:
+        return "That is a percentage. Give it as a fraction, such as 0.5 for 50%."
+    if _form(right) and _form(given) != _form(right):
+        return f"Give your answer as {_form(right)}."
+    return f"Hint: {hint}" if hint else ""
+
+
+def _form(value: Any) -> str:
+    if isinstance(value, str):
+        return "text, in quotes"
+    if isinstance(value, Collection):
+        return "a list, in square brackets"
+    return "a single number, without quotes" if isinstance(value, numbers.Real) else ""
 
 
 def _chosen_numbers(history: list[str]) -> str:

@@ -18,6 +18,7 @@ from judgeflip_utils.folders import files_in
 SETTINGS = ("_config.yml", "_toc.yml")
 FOLDERS = ("notebooks", "book", "docs")
 PIN = "requirements.txt"
+_SOLUTION = re.compile(r"\A\s*#.*\bsolution\b|^explain\(", re.IGNORECASE | re.MULTILINE)
 
 
 def is_book(folder: Path) -> bool:
@@ -89,10 +90,15 @@ def read_notebook(path: Path) -> Any:
         raise InputError(f"{path} is not a notebook: {error}") from None
 
 
+def is_private(cell: Any) -> bool:
+    """A teacher's note, or the paths and addresses that papermill was given."""
+    return not {"teacher", "injected-parameters"}.isdisjoint(cell.metadata.get("tags", []))
+
+
 def is_solution(cell: Any) -> bool:
+    """Any sign of one is enough, since a solution that is missed goes out to the students."""
     tagged = "solution" in cell.metadata.get("tags", [])
-    headed = re.match(r"\s*# *Solution \d", cell.source, re.IGNORECASE) is not None
-    return cell.cell_type == "code" and (tagged or headed)
+    return cell.cell_type == "code" and (tagged or _SOLUTION.search(cell.source) is not None)
 
 
 def parameters_of(path: Path) -> dict[str, Any]:

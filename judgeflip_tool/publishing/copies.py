@@ -30,8 +30,6 @@ _LAB_SETTINGS = {
             "defaultViewers": {"markdown": "Markdown Preview"}
         }
     },
-    # nbgrader's menus and buttons are for a course that is laid out its way.
-    "page_config.json": {"disabledExtensions": {"@jupyter/nbgrader": True}},
 }
 
 

@@ -12,7 +12,7 @@ import nbformat
 import papermill
 from nbclient.exceptions import DeadKernelError
 
-from judgeflip_tool.publishing.contents import is_solution
+from judgeflip_tool.publishing.contents import is_private, is_solution
 from judgeflip_utils.book import BUILDING
 
 KERNEL = "judgeflip-book"
@@ -35,8 +35,7 @@ def python_command(code: str) -> list[str]:
     return [sys.executable, "-c", _QUICK_START + code]
 
 
-@contextmanager
-def own_kernel(folder: Path) -> Iterator[None]:
+def describe_kernel(folder: Path, book: Path) -> None:
     """The user's "python3" kernel may belong to another environment, so we describe this one."""
     argv = python_command("from ipykernel.kernelapp import launch_new_instance as run; run()")
     argv += ["-f", "{connection_file}", "--log-level=CRITICAL"]
@@ -45,7 +44,13 @@ def own_kernel(folder: Path) -> Iterator[None]:
     file = folder / "kernels" / KERNEL / "kernel.json"
     file.parent.mkdir(parents=True)
     # Jupyter expands a $ in these values.
-    file.write_text(json.dumps(spec | {"env": {BUILDING: os.getcwd().replace("$", "$$")}}))
+    file.write_text(json.dumps(spec | {"env": {BUILDING: str(book).replace("$", "$$")}}))
+
+
+@contextmanager
+def own_kernel(folder: Path) -> Iterator[None]:
+    """Let papermill find our kernel."""
+    describe_kernel(folder, Path.cwd())
     before = os.environ.get("JUPYTER_PATH", "")
     os.environ["JUPYTER_PATH"] = str(folder)
     try:
@@ -82,12 +87,8 @@ def execute(path: Path, home: Path, parameters: dict[str, Any]) -> str:
 
 
 def _tidy(notebook: Any) -> None:
-    """The book offers its notebooks for download, so the builder's paths must not stay in them."""
-    notebook.cells = [
-        cell
-        for cell in notebook.cells
-        if "injected-parameters" not in cell.metadata.get("tags", [])
-    ]
+    """The book prints its notebooks and offers them for download, so nothing private may stay."""
+    notebook.cells = [cell for cell in notebook.cells if not is_private(cell)]
     for part in (notebook, *notebook.cells):
         part.metadata.pop("papermill", None)
         part.metadata.pop("execution", None)

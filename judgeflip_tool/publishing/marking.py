@@ -1,142 +1,186 @@
-"""Marks for a class's notebooks.
+"""Marks for a class: each student's cells are run, and then the handout's own checks."""
 
-nbgrader runs each one, interrupts what never ends, and grades the checks. We chose it over
-otter-grader, which needs Docker to mark a class, and whose checks read the student's own variables.
-"""
-
-import logging
 import os
+import re
 import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import nbformat
 import pandas as pd
-from nbclient.exceptions import DeadKernelError
-from nbformat.v4 import new_code_cell, new_notebook
 from tqdm import tqdm
 
-from judgeflip_tool.publishing.contents import book_sources, read_notebook
-from judgeflip_tool.publishing.execution import KERNEL, own_kernel
-from judgeflip_tool.publishing.student import check_id, checks_in, handout
+from judgeflip_tool.publishing.contents import book_sources, parameters_of
+from judgeflip_tool.publishing.student import checks_in, handout
+from judgeflip_tool.publishing.student_kernel import KernelLost, StudentKernel, student_kernel
+from judgeflip_tool.publishing.submissions import Copy, Student, read_class
 from judgeflip_tool.report.folders import write_files
-from judgeflip_utils.errors import InputError, require
-from judgeflip_utils.folders import files_in
+from judgeflip_utils.errors import InputError
+from judgeflip_utils.folders import files_in, lies_in
 
-_SECONDS_FOR_A_CHECK = 600
+# Our own code reruns the chapter, and a slow machine must not cost a student the mark.
+_SECONDS_FOR_OUR_CODE = 600
+_MOST_KERNELS = 4  # For one notebook.
+_CHECKS = "__import__('importlib').import_module('judgeflip_tool.publishing.checks')"
+_QUOTED_OR_IMPORTED = re.compile(r"""["']([\w./ -]{1,200})(?=["'{])|(?:from|import) +(\w+)""")
 
 
-def mark(folder: Path, only: Sequence[str] = (), timeout: int = 60) -> pd.DataFrame:
+@dataclass
+class Marked:
+    """What one notebook earned, by the number of each exercise."""
+
+    points: dict[int, int]
+    notes: list[str] = field(default_factory=list)
+
+
+def mark(handed_in: Path, only: Sequence[str] = (), timeout: int = 60) -> pd.DataFrame:
     """A row for each student, with 1 or 0 for each exercise, a total and notes.
 
     It runs the students' code.
     """
-    require("nbgrader", "lab")
     files = handout(book_sources())
-    submissions, notes = _submissions(folder, files, only)
-    with tempfile.TemporaryDirectory() as scratch, own_kernel(Path(scratch)):
+    chapters = {
+        name: nbformat.reads(content.decode(), 4)
+        for name, content in files.items()
+        if name.endswith(".ipynb")
+    }
+    wanted = [
+        name
+        for name, chapter in chapters.items()
+        if checks_in(chapter.cells) and Path(name).name.startswith(tuple(only) or "")
+    ]
+    with tempfile.TemporaryDirectory() as scratch:
+        students = read_class(handed_in, chapters, Path(scratch))
+        jobs = [
+            (name, chapter, copy)
+            for name, student in students.items()
+            for chapter in wanted
+            for copy in student.copies.get(chapter, [])
+        ]
+        if not jobs:
+            raise InputError(
+                f"{handed_in} holds no notebook to mark. They must come from "
+                "`judgeflip init --student`."
+            )
 
-        def marked(submission: tuple[str, str]) -> dict[str, int]:
-            student, chapter = submission
-            # A folder for each notebook, so that no student meets another's files.
-            with tempfile.TemporaryDirectory(dir=scratch) as room:
-                write_files(Path(room), files)
-                marks, trouble = _run(submissions[submission], Path(room, chapter), timeout)
-            notes[student] += [f"{Path(chapter).stem}: {words}." for words in trouble]
-            return marks
+        def marked(job: tuple[str, str, Copy]) -> Marked:
+            _, chapter, copy = job
+            needed = _files_for(chapter, chapters[chapter], copy, files)
+            return _mark_copy(copy, chapter, checks_in(chapters[chapter].cells), needed, timeout)
 
-        rows: dict[str, dict[str, int]] = {student: {} for student in notes}
+        results: dict[str, dict[str, dict[str, Marked]]] = {name: {} for name in students}
         with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
-            results = tqdm(pool.map(marked, submissions), "Marking", len(submissions), disable=None)
-            for (student, _), marks in zip(submissions, results, strict=True):
-                rows[student] |= marks
-    table = pd.DataFrame(
-        rows.values(), index=pd.Index(rows, name="student"), dtype="Int64"
-    ).sort_index(axis=1)
-    return table.assign(
-        total=table.sum(axis=1), notes=[" ".join(sorted(notes[student])) for student in rows]
+            progress = tqdm(pool.map(marked, jobs), "Marking", len(jobs), disable=None)
+            for (name, chapter, copy), result in zip(jobs, progress, strict=True):
+                results[name].setdefault(chapter, {})[copy.name] = result
+
+    rows = {name: _row(student, results[name]) for name, student in students.items()}
+    index = pd.Index(rows, name="student")
+    table = pd.DataFrame([points for points, _ in rows.values()], index, dtype="Int64")
+    return table.sort_index(axis=1).assign(
+        total=table.sum(axis=1), notes=[notes for _, notes in rows.values()]
     )
 
 
-def _submissions(
-    folder: Path, files: dict[str, bytes], only: Sequence[str]
-) -> tuple[dict[tuple[str, str], Any], dict[str, list[str]]]:
-    """Each notebook by its student and chapter, and notes for each student.
+def _row(student: Student, results: dict[str, dict[str, Marked]]) -> tuple[dict[str, int], str]:
+    """A student's points by exercise, and their notes. Of two copies, the better one counts."""
+    points: dict[str, int] = {}
+    notes = list(student.notes)
+    for chapter, copies in results.items():
+        stem = Path(chapter).stem
+        best = max(copies, key=lambda name: sum(copies[name].points.values()))
+        if len(copies) > 1:
+            notes.append(f"{stem}: {best} is the best of {len(copies)} copies, and counts.")
+        notes += [f"{stem}: {words}." for words in copies[best].notes]
+        points |= {f"{stem} {number}": point for number, point in copies[best].points.items()}
+    if not results:
+        notes.append("Nothing to mark.")
+    return points, " ".join(notes)
 
-    A student is named by a subfolder, or by a file that lies in no subfolder.
+
+def _files_for(
+    chapter: str, ours: Any, copy: Copy, handed_out: dict[str, bytes]
+) -> dict[str, bytes]:
+    """The handout, with the files that the chapter reads and those that the student's code does."""
+    here = Path(chapter).parent
+    sources = book_sources()
+    students = _named_files(copy.notebook, copy.folder, Path()) if copy.folder else {}
+    beside = {(here / name).as_posix(): content for name, content in students.items()}
+    return beside | _named_files(ours, sources, here) | handed_out
+
+
+def _named_files(notebook: Any, root: Path, here: Path) -> dict[str, bytes]:
+    """The files in `root` that a notebook's code names or imports, when it runs in `here`."""
+    code = "\n".join(cell.source for cell in notebook.cells if cell.cell_type == "code")
+    root = root.resolve()
+    files = {}
+    for quoted, module in _QUOTED_OR_IMPORTED.findall(code):
+        path = (root / here / (quoted or f"{module}.py")).resolve()
+        if (root / here).is_relative_to(path):  # Such as "." or "/", which name no data.
+            continue
+        for file in [path, *(path / name for name in files_in(path))]:
+            if file.is_file() and lies_in(root, str(file)):
+                files[file.relative_to(root).as_posix()] = file.read_bytes()
+    return files
+
+
+def _mark_copy(
+    copy: Copy, chapter: str, checks: dict[int, str], files: dict[str, bytes], timeout: int
+) -> Marked:
+    """A cell that costs us the kernel is left out, and the notebook is run again without it."""
+    cells = {
+        place: cell.source
+        for place, cell in enumerate(copy.notebook.cells, start=1)
+        if cell.cell_type == "code"
+    }
+    left_out = []
+    for _ in range(_MOST_KERNELS):
+        # A new folder each time, so that no student meets another's files.
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+            book = Path(scratch, "book")
+            write_files(book, files)
+            parameters = parameters_of(book / chapter)
+            with student_kernel(book, chapter, Path(scratch)) as kernel:
+                kernel.value(f"{_CHECKS}.start_marking()", _SECONDS_FOR_OUR_CODE)
+                faults = []
+                try:
+                    for place, source in cells.items():
+                        if fault := kernel.run(source, timeout):
+                            faults.append(f"cell {place} {fault}")
+                        kernel.run(_set_back(parameters, source), _SECONDS_FOR_OUR_CODE)
+                except KernelLost as loss:
+                    left_out.append(f"cell {place} {loss}, and was left out")
+                    del cells[place]
+                    continue
+                marked = _checked(kernel, checks)
+        if len(faults) > 3:  # One error often causes many.
+            faults[3:] = [f"{len(faults) - 3} more failed"]
+        return Marked(marked.points, left_out + faults + marked.notes)
+    return Marked(dict.fromkeys(checks, 0), [*left_out, "so it was not run again"])
+
+
+def _set_back(parameters: dict[str, Any], cell: str) -> str:
+    """Code that undoes a student's own paths and judges, since we have none of them.
+
+    A check ignores them too. It follows the numbers, such as the seed, so those stay.
     """
-    submissions = {}
-    notes: dict[str, list[str]] = {}
-    for name in files_in(folder):
-        if any(part.startswith((".", "__MACOSX")) for part in Path(name).parts):
-            continue
-        student = name.partition("/")[0].removesuffix(".ipynb")
-        notes.setdefault(student, [])
-        if not name.endswith(".ipynb"):
-            continue
+    is_parameters_cell = cell.startswith("# Parameters")
+    return "\n".join(
+        f"{name} = {default!r}"
+        for name, default in parameters.items()
+        if name.endswith("_dir") or (is_parameters_cell and type(default) not in (int, float))
+    )
+
+
+def _checked(kernel: StudentKernel, checks: dict[int, str]) -> Marked:
+    marked = Marked(dict.fromkeys(checks, 0))
+    for number, code in checks.items():
         try:
-            notebook = read_notebook(folder / name)
-        except InputError:
-            notes[student].append(f"{name} could not be read.")
-            continue
-        chapter = str(notebook.metadata.get("judgeflip", {}).get("chapter"))
-        if chapter not in files:
-            notes[student].append(f"{name} is no chapter of this handout.")
-        elif (student, chapter) in submissions:
-            raise InputError(
-                f"{folder / name} is {student}'s second copy of {chapter}. Keep the one to mark."
-            )
-        elif not only or Path(chapter).name.startswith(tuple(only)):
-            submissions[student, chapter] = notebook
-    if not submissions:
-        raise InputError(
-            f"{folder} holds no notebook to mark. They must come from `judgeflip init --student`."
-        )
-    for student in notes.keys() - {student for student, _ in submissions}:
-        notes[student].append("Nothing to mark.")
-    return submissions, notes
-
-
-def _run(submitted: Any, chapter: Path, timeout: int) -> tuple[dict[str, int], set[str]]:
-    """Run the student's code with the handout's checks, whatever became of the student's copies.
-
-    Returns the marks, and what went wrong.
-    """
-    from nbgrader.preprocessors import Execute
-    from nbgrader.utils import determine_grade
-
-    checks = checks_in(nbformat.read(chapter, 4).cells)
-    if not checks:
-        return {}, set()
-    waiting = dict(checks)
-    code = [cell for cell in submitted.cells if cell.cell_type == "code"]
-    cells = [waiting.pop(check_id(cell), None) or new_code_cell(cell.source) for cell in code]
-    notebook = new_notebook(cells=[*cells, *waiting.values()])
-    trouble = set()
-
-    def allowed(cell: Any) -> int:
-        """A check reruns the chapter, and a slow machine must not cost a student the mark."""
-        return max(timeout, _SECONDS_FOR_A_CHECK) if check_id(cell) else timeout
-
-    quiet = logging.Logger("marking", logging.CRITICAL)  # The notes report the same faults.
-    try:
-        runner = Execute(
-            kernel_name=KERNEL, timeout_func=allowed, shutdown_kernel="immediate", log=quiet
-        )
-        runner.preprocess(notebook, {"metadata": {"path": str(chapter.parent)}})
-    except (DeadKernelError, TimeoutError):
-        trouble.add("the kernel died or hung, so the checks after that did not run")
-    outputs = [output for cell in notebook.cells for output in cell.outputs]
-    for error in (output for output in outputs if output.output_type == "error"):
-        if error.ename in ("CellTimeoutError", "KeyboardInterrupt"):
-            trouble.add(f"a cell was stopped after {timeout} s")
-        else:
-            trouble.add(f"a cell raised {error.ename}")
-    marks = {}
-    for name, cell in checks_in(notebook.cells).items():
-        exercise = f"{chapter.stem} {name.removeprefix('exercise-')}"
-        # nbgrader would give full marks to a check that showed nothing.
-        marks[exercise] = int(determine_grade(cell)[0]) if cell.outputs else 0
-    return marks, trouble
+            call = f"{_CHECKS}.is_earned({number}, {code!r})"
+            marked.points[number] = int(kernel.value(call, _SECONDS_FOR_OUR_CODE) == "True")
+        except KernelLost as loss:
+            marked.notes.append(f"the check of exercise {number} {loss}")
+    return marked

@@ -3,15 +3,18 @@
 import ast
 import posixpath
 import re
+import symtable
 from pathlib import Path
 from typing import Any
 
 import nbformat
+from IPython.core.inputtransformer2 import TransformerManager
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
 from judgeflip_tool.publishing.checks import packed
 from judgeflip_tool.publishing.contents import (
     SETTINGS,
+    is_private,
     is_solution,
     listed,
     listed_notebooks,
@@ -25,6 +28,7 @@ from judgeflip_utils.files import SOURCES, read_text
 LESSON = "notebooks/lesson.ipynb"
 _GUIDE = "docs/teaching.md"
 _LABEL = re.compile(r"# Solution (\d+): (.+)")
+_CHECK = re.compile(r'^check\((\d+), "(.+)"\)$', re.MULTILINE)
 _PICTURE = re.compile(
     r"""(?:!\[.*?\]\(|<img [^>]*src=["']|\{(?:image|figure)\} +|logo: +)([^\s)"']+)"""
 )
@@ -77,12 +81,14 @@ def _student_notebook(sources: Path, name: str) -> Any:
     parameters = ""
     chapter: list[str] = []
     solutions: list[str] = []
-    for cell in read_notebook(sources / name).cells:
+    notebook = read_notebook(sources / name)
+    _check_nothing_hidden_is_used(notebook, name)
+    for cell in notebook.cells:
         tags = cell.metadata.get("tags", [])
         looks = {
             key: cell.metadata[key] for key in ("tags", "jupyter", "mystnb") if key in cell.metadata
         }
-        if "teacher" in tags or "injected-parameters" in tags or cell.cell_type == "raw":
+        if is_private(cell) or cell.cell_type == "raw":
             continue
         if cell.cell_type == "markdown":
             pictures = {"attachments": cell.attachments} if "attachments" in cell else {}
@@ -96,12 +102,55 @@ def _student_notebook(sources: Path, name: str) -> Any:
         else:
             chapter.append(cell.source)
             cells.append(new_code_cell(cell.source, metadata=looks))
-    checks = checks_in(cells)
-    if len(checks) != len(solutions):
-        raise InputError(
-            f"{name} has two solutions with one number. Its exercises are {', '.join(checks)}."
-        )
+    if len(checks_in(cells)) != len(solutions):
+        raise InputError(f"{name} has two solutions with one number.")
     return new_notebook(cells=cells, metadata=_METADATA | {"judgeflip": {"chapter": name}})
+
+
+def _check_nothing_hidden_is_used(notebook: Any, name: str) -> None:
+    """The handout lacks a teacher's cells, and only later solutions can see what a solution set."""
+    for_all: set[str] = set()
+    by_solutions: set[str] = set()
+    by_teacher: set[str] = set()
+    for place, cell in enumerate(notebook.cells, start=1):
+        if cell.cell_type != "code":
+            continue
+        try:
+            needs, sets = _names(cell.source)
+        except SyntaxError as error:
+            raise InputError(f"{name}, cell {place}: {error.msg}.") from None
+        if is_private(cell):
+            by_teacher |= sets
+            continue
+        hidden = by_teacher - by_solutions if is_solution(cell) else by_teacher | by_solutions
+        if missing := sorted(needs & (hidden - for_all)):
+            raise InputError(
+                f"{name}, cell {place} uses `{missing[0]}`, which only a teacher's cell or a "
+                "solution sets, and students have neither. Set it in this cell too."
+            )
+        (by_solutions if is_solution(cell) else for_all).update(sets)
+
+
+def _names(cell: str) -> tuple[set[str], set[str]]:
+    """The names that a cell takes from earlier cells, and those that it sets."""
+    needs: set[str] = set()
+    sets: set[str] = set()
+    for statement in ast.parse(TransformerManager().transform_cell(cell)).body:
+        scope = symtable.symtable(ast.unparse(statement), "cell", "exec")
+        new = {symbol.get_name() for symbol in scope.get_symbols() if symbol.is_local()}
+        # A loop or a function may use a name that it sets itself, but `x = x + 1` needs an older x.
+        at_hand = sets if isinstance(statement, ast.Assign) else sets | new
+        needs |= _globals_used(scope) - at_hand
+        sets |= new
+    return needs, sets
+
+
+def _globals_used(scope: symtable.SymbolTable) -> set[str]:
+    symbols = scope.get_symbols()
+    used = {
+        symbol.get_name() for symbol in symbols if symbol.is_referenced() and symbol.is_global()
+    }
+    return used.union(*map(_globals_used, scope.get_children()))
 
 
 def _with_defaults(cell: str, sources: Path, name: str) -> str:
@@ -129,9 +178,11 @@ def _with_defaults(cell: str, sources: Path, name: str) -> str:
 def _exercise(name: str, solution: str, code: str) -> list[Any]:
     label = _LABEL.match(solution)
     if not label or "explain(" not in solution:
+        first_line = solution.strip().partition("\n")[0]
         raise InputError(
-            f"{name}: a solution must begin with a line such as `# Solution 1: the flip rate`, and "
-            "end with `explain`."
+            f"{name}: the cell that begins `{first_line}` looks like a "
+            "solution. One must begin with a line such as `# Solution 1: the flip rate`, and end "
+            "with `explain`."
         )
     number, wanted = label.groups()
     answer = (
@@ -139,13 +190,11 @@ def _exercise(name: str, solution: str, code: str) -> list[Any]:
     )
     check = f"# Run this cell to check answer_{number}.\nfrom judgeflip_utils.book import check\n\n"
     check += f'check({number}, "{code}")'
-    grading = {"schema_version": 3, "grade_id": f"exercise-{number}", "points": 1}
     metadata = {
         "tags": ["check", "remove-input"],
         "jupyter": {"source_hidden": True},
         "deletable": False,
         "editable": False,
-        "nbgrader": grading | {"grade": True, "locked": True, "solution": False},
     }
     return [
         new_code_cell(answer, metadata={"tags": ["answer"]}),
@@ -153,12 +202,10 @@ def _exercise(name: str, solution: str, code: str) -> list[Any]:
     ]
 
 
-def check_id(cell: Any) -> str:
-    return str(cell.metadata.get("nbgrader", {}).get("grade_id", ""))
-
-
-def checks_in(cells: list[Any]) -> dict[str, Any]:
-    return {check_id(cell): cell for cell in cells if check_id(cell)}
+def checks_in(cells: list[Any]) -> dict[int, str]:
+    """The packed code of each check, by its exercise's number."""
+    calls = (_CHECK.search(cell.source) for cell in cells)
+    return {int(call[1]): call[2] for call in calls if call}
 
 
 def _without_notes(guide: str) -> str:

@@ -39,7 +39,7 @@ def compare_verdicts(before: pd.DataFrame, after: pd.DataFrame) -> pd.DataFrame:
     family = table["measure"].astype("str").str.startswith("flips")
     table.insert(5, "p_holm", table.groupby(family)["p"].transform(adjusted, "holm"))
     direction = np.where(table["requests_better"] > table["requests_worse"], "better", "worse")
-    table.insert(6, "change", np.where(table["p_holm"] < ALPHA, direction, "not shown"))
+    table.insert(6, "change", np.where(table["p_holm"] < ALPHA, direction, "no clear change"))
     return table
 
 

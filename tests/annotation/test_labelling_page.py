@@ -150,3 +150,13 @@ def test_a_double_tap_answers_one_item_and_each_person_has_their_own_answers(pag
     begin(other, "s/labels.html", "yann o'néill")
     assert other.inner_text("#progress").startswith("Item 2")
     assert list(score_sheets([first, "labels-Bo.csv"], "run")["answers"].values()) == [1, 0]
+
+
+def test_a_double_tap_on_skip_or_back_moves_one_item(page):
+    draw_sample(audit("keyword", "practice", "run", limit=20, wrappers="none"), "sample")
+    begin(page, "sample/labels.html")
+    page.clock.pause_at(page.evaluate("Date.now()") / 1000 + 60)
+    for button, place in [("#skip", 2), ("#skip", 3), ("#back", 2)]:
+        page.clock.fast_forward(1000)
+        page.dblclick(button)
+        assert page.inner_text("#progress").startswith(f"Item {place} of")

@@ -14,6 +14,7 @@ from standin import chat
 
 import judgeflip_utils
 from judgeflip_tool.engine.api import priced_audit
+from judgeflip_tool.engine.progress import Progress
 from judgeflip_tool.judges.formats import load_format
 from judgeflip_utils import (
     InputError,
@@ -519,3 +520,14 @@ def test_a_dry_run_does_not_promise_unlabelled_replies_to_both_sides():
     assert "counts the 1 unlabelled reply on each side" in " ".join(
         priced_audit("keyword", rows)[1]
     )
+
+
+def test_a_bar_that_was_left_open_does_not_make_the_next_print_lines(monkeypatch, capsys):
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    left_open, later = Progress(10), Progress(10)
+    later.advance()
+    later._bar.refresh()
+    later.close()
+    left_open.close()
+    drawn = capsys.readouterr().err
+    assert "1/10" in drawn and "\n" not in drawn

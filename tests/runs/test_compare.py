@@ -44,7 +44,7 @@ def test_many_replies_to_one_request_have_one_vote():
     verdicts = cell(40, requests=[0] * 30 + list(range(1, 11)))
     assert list(
         compare_verdicts(verdicts, missing(verdicts, range(30))).iloc[0][["p", "change"]]
-    ) == [1, "not shown"]
+    ) == [1, "no clear change"]
 
 
 @pytest.mark.parametrize("blank", ["", None])

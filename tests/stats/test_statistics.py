@@ -236,7 +236,10 @@ def test_giving_no_verdict_is_no_repair():
     changes = compare_verdicts(cell(50, flips=50), cell(50, unscored=50)).set_index("measure")[
         "change"
     ]
-    assert list(changes[["unscored wrapped forms", "flips under w"]]) == ["worse", "not shown"]
+    assert list(changes[["unscored wrapped forms", "flips under w"]]) == [
+        "worse",
+        "no clear change",
+    ]
 
 
 @pytest.mark.parametrize(("follows", "correlation"), [("request_id", 0.3), ("reply_hash", 1)])
