@@ -180,7 +180,7 @@ def test_a_judge_with_scores_gets_a_threshold_that_has_not_seen_held_out_wording
 def test_the_price_is_the_most_that_is_then_paid_and_no_form_is_paid_for_twice(server, cli):
     judge = spec(server, price=[1, 5])
     price, _ = priced_study(judge, VICARS, "study", limit=4)
-    assert list(price["part"].unique()) == PARTS and not server.calls and not Path("study").exists()
+    assert set(price["part"]) == set(PARTS) and not server.calls and not Path("study").exists()
     done = study(judge, VICARS, "study", limit=4)
     paid = len(server.calls)
     assert 0.9 * price["calls"].sum() < paid <= price["calls"].sum()
