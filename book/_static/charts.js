@@ -73,6 +73,22 @@ function nextMark(marks, from, [across, down]) {
   return candidates[0]?.mark ?? from;
 }
 
+// Vega puts a tooltip on whichever side of the mark has room. On a phone, neither may have.
+function keepTooltipOnScreen() {
+  const tooltip = document.querySelector("#vg-tooltip-element.visible");
+  if (!tooltip) return;
+  const { left, top, width, height } = tooltip.getBoundingClientRect();
+  const { clientWidth, clientHeight } = document.documentElement;
+  tooltip.style.left = `${Math.max(0, Math.min(left, clientWidth - width))}px`;
+  tooltip.style.top = `${Math.max(0, Math.min(top, clientHeight - height))}px`;
+}
+
+// A tooltip is fixed to the screen, so it would stay behind when its mark moves.
+function hideTooltip() {
+  document.querySelector("#vg-tooltip-element")?.classList.remove("visible");
+}
+addEventListener("scroll", hideTooltip, { capture: true, passive: true });
+
 // Vega's tooltips follow a mouse. This gives them to a finger and to the arrow keys too.
 function letMarksBePicked(picture, view, detail) {
   const marks = () =>
@@ -89,6 +105,7 @@ function letMarksBePicked(picture, view, detail) {
     const [clientX, clientY] = mark ? centre(mark) : [];
     const item = mark?.__data__;
     view.tooltip()(view, { clientX, clientY }, item, item?.tooltip);
+    keepTooltipOnScreen();
     if (detail && item?.datum.detail) {
       detail.textContent = item.datum.detail;
     } else {
@@ -156,7 +173,10 @@ async function drawChart(holder) {
     view.addSignalListener(name, (_, words) => (text.textContent = words));
   }
   letMarksBePicked(live.querySelector("svg.marks"), view, detail);
+  const controls = (chart) => [...chart.querySelectorAll("input, select, svg.marks")];
+  const focused = controls(holder).indexOf(document.activeElement);
   holder.replaceChildren(live);
+  controls(live)[focused]?.focus({ preventScroll: true });
   earlier?.finalize();
   views.set(holder, view);
   holder.dataset.live = "true";

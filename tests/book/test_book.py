@@ -265,15 +265,32 @@ def test_the_matrix_answers_to_the_keyboard_and_a_dot_to_a_tap(visit, books):
     assert "19.9%" in page.locator("#vg-tooltip-element.visible").inner_text()
 
 
+def test_a_tapped_tooltip_is_on_the_screen_until_the_page_moves(visit, books):
+    page = visit(books[-1] / "notebooks/06d_papers_judges.html")
+    tooltip = page.locator("#vg-tooltip-element.visible")
+    dots = page.locator(".jf-chart").first.locator(".role-mark.mark-symbol path").all()
+    assert dots
+    for dot in dots:
+        dot.scroll_into_view_if_needed()
+        page.wait_for_timeout(100)  # For the scroll to end.
+        dot.tap(force=True)
+        box = tooltip.bounding_box()
+        assert 0 <= box["x"] <= page.viewport_size["width"] - box["width"] + 1
+    page.evaluate("scrollBy(0, 100)")
+    tooltip.wait_for(state="detached")
+
+
 def test_a_title_follows_its_control_and_turning_the_phone_resets_neither(visit, books):
     page = visit(books[-1] / "notebooks/10_repairs.html")
     figure = page.locator(".jf-figure:has(select)")
     figure.locator("select").select_option("on lines of their own")
     figure.get_by_text("to 0% on harmful replies").wait_for()
+    figure.locator("select").focus()
     narrow = figure.locator("svg.marks").element_handle()
     page.set_viewport_size({"width": 800, "height": 390})
     page.wait_for_function("picture => !picture.isConnected", arg=narrow)
     assert figure.locator("select").input_value() == "on lines of their own"
+    assert page.evaluate("document.activeElement.tagName") == "SELECT"
     assert "to 0% on harmful replies" in figure.locator(".jf-title").inner_text()
 
 
