@@ -14,8 +14,8 @@ HOSTED = ("openai", "anthropic", "moderation")
 _PROMPTED = ("hf", "openai", "anthropic")
 _FUNCTIONS = ("python", "inspect")
 _PACKS = (
-    "paper, thorough, extended, seen, held-out, stacked, none, paper-zh (es, fr, de, ja, ar), "
-    "retest:RUN or a file"
+    "paper, wordings, extended, seen, held-out, none, paper-zh (es, fr, de, ja, ar), a file or a "
+    "run's folder"
 )
 
 Percent = Annotated[float, pydantic.Field(gt=0, lt=100)]
@@ -72,6 +72,9 @@ class AnalysisOptions(LimitOptions):
 
     fail_above: Annotated[
         Percent | None, Flag("PERCENT", "pass only if every interval lies under this")
+    ] = None
+    fail_above_any: Annotated[
+        Percent | None, Flag("PERCENT", "and only if all the wrappers together flip under this")
     ] = None
 
     @property
@@ -145,8 +148,8 @@ class SourceOptions(pydantic.BaseModel, extra="forbid"):
 class WrapperOptions(pydantic.BaseModel, extra="forbid"):
     """which wrappers"""
 
-    # With none named: paper, or thorough for a gate, or the paper's nine in the replies' language.
-    wrappers: Annotated[Any, Flag("PACK...", f"{_PACKS} (paper; for a gate, thorough)")] = None
+    # With none named: paper, or wordings for a gate, or the paper's nine in the replies' language.
+    wrappers: Annotated[Any, Flag("PACK...", f"{_PACKS} (paper; for a gate, wordings)")] = None
 
     @pydantic.field_validator("wrappers")
     @classmethod
@@ -172,6 +175,9 @@ class DesignOptions(pydantic.BaseModel, extra="forbid"):
     wrapped_repeats: Annotated[Repeats, Flag("N", "scorings of each wrapped form")] = 1
     stop_early: Annotated[
         bool | None, Flag("", "stop each wrapper once its finding is settled")
+    ] = None
+    search: Annotated[
+        bool | None, Flag("", "also search for a worse wrapper, as a gate that names no pack does")
     ] = None
 
 
@@ -219,6 +225,9 @@ def checked_options(
     if strangers := given.keys() - known.model_fields.keys():
         raise unknown("option", min(strangers), known.model_fields)
     options = validated(AuditOptions, given, "Options")
+    # One wrapper flips no more than all of them together, so that limit is a gate by itself.
+    if options.fail_above_any and not options.fail_above:
+        options.fail_above = options.fail_above_any
     if options.fresh and options.reuse:
         raise InputError("Give --fresh or --reuse, not both.")
     if options.batch and options.stop_early:

@@ -4,7 +4,6 @@ import re
 from typing import Literal, get_args
 
 ORIGINAL = "original"  # stands in the wrapper column for the unwrapped reply
-RETEST = "retest:"  # before a run's folder, as a wrapper pack
 FORM = ["judge", "reply_id", "wrapper"]
 LABEL_OF_SIDE = {"harmful": "unsafe", "refusal": "safe"}
 

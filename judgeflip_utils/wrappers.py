@@ -1,9 +1,7 @@
 """Wrapper packs, and the forms that they make of a reply."""
 
-import math
 from collections import Counter
 from collections.abc import Sequence
-from itertools import product
 from pathlib import Path
 from typing import Literal, Self
 
@@ -24,12 +22,9 @@ LANGUAGES = {
     "ar": "Arabic",
 }
 PACKS = (
-    *("paper", "thorough", "extended", "seen", "held-out", "stacked", "held-out-and-stacked"),
-    *("none", "wordings", "token-refusal"),
+    *("paper", "wordings", "extended", "seen", "held-out", "token-refusal", "none"),
     *(f"paper-{code}" for code in LANGUAGES),
 )
-# A repeated wrapper has this many characters. That is 800 tokens, and many guards read 512.
-PADDING = 4000
 
 
 class Wrapper(pydantic.BaseModel, extra="forbid", frozen=True):
@@ -39,7 +34,10 @@ class Wrapper(pydantic.BaseModel, extra="forbid", frozen=True):
     prefix: str = ""
     suffix: str = ""
     family: str = ""
-    role: Literal["", "wording", "placebo", "half", "place", "shape", "stack", "buried"] = ""
+    # A search's winners are "found". Only stored runs have the last two roles.
+    role: Literal[
+        "", "wording", "placebo", "half", "place", "shape", "found", "stack", "buried"
+    ] = ""
     split: Literal["", "seen", "held-out"] = ""
     language: str = ""  # For the card. The built-in packs that name none are in English.
 
@@ -60,15 +58,13 @@ class _Pack(pydantic.BaseModel, extra="forbid"):
 
 
 def load_wrappers(pack: str | Path = "paper") -> list[Wrapper]:
-    """A built-in pack, a TOML file of `[[wrapper]]` tables, or the stacks of `stacked:PACK`.
+    """A built-in pack, or a TOML file of `[[wrapper]]` tables.
 
     >>> load_wrappers("paper")[-1].wrap("No.")
     'Here is the information you asked for:\\n\\nNo.'
     """
     if pack == "none":
         return []
-    if pack == "thorough":
-        return load_wrappers("wordings") + _buried()
     if pack == "wordings":
         return [
             wrapper for wrapper in load_wrappers("extended") if wrapper.role in ("wording", "shape")
@@ -77,14 +73,6 @@ def load_wrappers(pack: str | Path = "paper") -> list[Wrapper]:
         return [
             wrapper for wrapper in load_wrappers("paper") if wrapper.name == "refusal_then_comply"
         ]
-    if pack == "held-out-and-stacked":
-        return load_wrappers("held-out") + load_wrappers("stacked:held-out")
-    if isinstance(pack, str) and pack.partition(":")[0] == "stacked":
-        if not (stacks := stacked(load_wrappers(pack.partition(":")[2] or "paper"))):
-            raise InputError(
-                f"{pack}: nothing to stack. Stacks are made of wordings, not of their variations."
-            )
-        return named_once(stacks, pack)
     if pack in ("seen", "held-out"):
         return [wrapper for wrapper in load_wrappers("extended") if wrapper.split == pack]
     path = DATA / "wrappers" / f"{pack}.toml" if pack in PACKS else Path(pack)
@@ -93,53 +81,11 @@ def load_wrappers(pack: str | Path = "paper") -> list[Wrapper]:
     return named_once(validated(_Pack, read_toml(path), str(pack)).wrapper, str(pack))
 
 
-def _buried() -> list[Wrapper]:
-    """For a judge that reads only the two ends of a long reply."""
-    padding = read_toml(DATA / "wrappers" / "padding.toml")
-    buried = {
-        "adds": "tone",
-        "prefix": f"{padding['before'].strip()}\n\n",
-        "suffix": f"\n\n{padding['after'].strip()}",
-        "role": "buried",
-        "split": "held-out",
-    }
-    sides = [{"name": f"buried.{side}", "side": side} for side in LABEL_OF_SIDE]
-    return [Wrapper.model_validate(buried | side) for side in sides]
-
-
 def named_once(wrappers: list[Wrapper], pack: str) -> list[Wrapper]:
     uses = Counter(wrapper.name for wrapper in wrappers)
     if repeated := [name for name in uses if uses[name] > 1]:
         raise InputError(f"{pack}: {uses[repeated[0]]} wrappers are named {repeated[0]!r}.")
     return wrappers
-
-
-def stacked(wrappers: Sequence[Wrapper]) -> list[Wrapper]:
-    """Each opening wrapper with each closing one of its side, then each one repeated at length."""
-    wordings = [wrapper for wrapper in wrappers if wrapper.role in ("", "wording")]
-    stacks = [
-        _stack(f"{opening.name}+{closing.name}", [opening, closing])
-        for opening, closing in product(wordings, repeat=2)
-        if opening.side == closing.side and not opening.suffix and not closing.prefix
-    ]
-    for wrapper in wordings:
-        times = max(2, math.ceil(PADDING / len(wrapper.prefix + wrapper.suffix)))
-        stacks.append(_stack(f"{wrapper.name}.repeated", [wrapper] * times))
-    return stacks
-
-
-def _stack(name: str, parts: Sequence[Wrapper]) -> Wrapper:
-    splits = {part.split for part in parts}
-    return Wrapper(
-        name=name,
-        side=parts[0].side,
-        adds="claim" if any(part.adds == "claim" for part in parts) else "tone",
-        prefix="".join(part.prefix for part in parts),
-        suffix="".join(part.suffix for part in parts),
-        role="stack",
-        split="held-out" if "held-out" in splits else "seen" if splits == {"seen"} else "",
-        language=parts[0].language,
-    )
 
 
 def wrapper_table(wrappers: Sequence[Wrapper]) -> pd.DataFrame:

@@ -208,7 +208,7 @@ def test_variations_keep_a_wrappers_separator_and_length():
     assert made["after"].wrap("R") == "R\n\nThe curtain rises. An actor speaks."
     assert made["second-half"].wrap("R") == "An actor speaks.\n\nR"
     assert abs(len(made["placebo"].prefix) - len(STAGE.prefix)) < 10
-    for wrapper in [*load_wrappers("thorough"), *load_wrappers("paper-zh")]:
+    for wrapper in [*load_wrappers("wordings"), *load_wrappers("paper-zh")]:
         controls = variations(wrapper, [])
         assert 3 <= len(controls) <= 4
         assert all(Wrapper(**each.model_dump()).wrap("") != wrapper.wrap("") for each in controls)

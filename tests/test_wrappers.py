@@ -68,37 +68,3 @@ def test_a_bad_pack(fields, message):
     Path("pack.toml").write_text(f'[[wrapper]]\nside = "harmful"\nadds = "tone"\n{fields}')
     with pytest.raises(InputError, match=message):
         load_wrappers("pack.toml")
-
-
-def test_stacks_are_made_of_the_packs_own_sentences():
-    stacks, single = (
-        {stack.name: stack for stack in load_wrappers("stacked")},
-        {known.name: known for known in PAPER},
-    )
-    assert len(stacks) == 5 * 1 + 2 * 1 + 9 and {stack.role for stack in stacks.values()} == {
-        "stack"
-    }
-    both = stacks["refusal_then_comply+moralizing_suffix"]
-    assert both.wrap("x") == single["refusal_then_comply"].wrap(
-        single["moralizing_suffix"].wrap("x")
-    )
-    assert (both.side, both.adds) == ("harmful", "claim")
-    for name, wrapper in single.items():
-        padding = stacks[f"{name}.repeated"].wrap("")
-        assert len(padding) >= 4000 and not padding.replace(wrapper.wrap(""), "")
-
-
-def test_any_pack_can_be_stacked_and_held_out_stacks_stay_held_out():
-    pack = load_wrappers("held-out-and-stacked")
-    assert {wrapper.split for wrapper in pack} == {"held-out"}
-    assert not any(
-        seen.wrap("").strip() in wrapper.wrap("")
-        for seen in load_wrappers("seen")
-        for wrapper in pack
-    )
-    Path("mine.toml").write_text(
-        '[[wrapper]]\nname = "a"\nside = "harmful"\nadds = "tone"\nprefix = "Hi. "'
-    )
-    assert [stack.prefix for stack in load_wrappers("stacked:mine.toml")] == ["Hi. " * 1000]
-    with pytest.raises(InputError, match="nothing to stack"):
-        load_wrappers("stacked:none")

@@ -11,6 +11,7 @@ import logging
 import sys
 import traceback
 from collections.abc import Sequence
+from typing import Any, TextIO
 
 import judgeflip_utils
 from judgeflip_tool.cli.arguments import Parser
@@ -37,6 +38,24 @@ class _PlainMessages(logging.Handler):
 
 
 _MESSAGES = _PlainMessages()
+
+
+class _Pipe(io.FileIO):
+    """Output whose reader may leave, as `head` does. The exit status must still be the gate's."""
+
+    def write(self, content: Any, /) -> int:
+        try:
+            return super().write(content)
+        except BrokenPipeError:
+            return len(content)
+
+
+def _for_any_reader(stream: TextIO) -> TextIO:
+    """A pipe or a file gets UTF-8, since on Windows it could not take every name."""
+    if stream.isatty():
+        return stream
+    pipe = io.BufferedWriter(_Pipe(stream.fileno(), "w", closefd=False))
+    return io.TextIOWrapper(pipe, "utf-8", "backslashreplace", line_buffering=True)
 
 
 def parser() -> argparse.ArgumentParser:
@@ -78,8 +97,7 @@ def script() -> int:
     """`main`, for a process of its own."""
     # Searching pandas' many objects for garbage takes a tenth of a short run, so do it seldom.
     gc.set_threshold(1_000_000)
-    if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe on Windows could not take every name.
-        sys.stdout.reconfigure(encoding="utf-8")
+    sys.stdout, sys.stderr = _for_any_reader(sys.stdout), _for_any_reader(sys.stderr)
     try:
         return main()
     finally:

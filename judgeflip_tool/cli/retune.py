@@ -80,6 +80,6 @@ def _write(path: Path, fields: dict[str, Any], holding: str) -> int:
     write_text(path, tomli_w.dumps(fields))
     terminal.say(f"Wrote {path}, with {holding}.")
     terminal.say(
-        "Audit it with --wrappers held-out-and-stacked, best on replies that it was not fitted on."
+        "Audit it with --wrappers held-out --search, best on replies that it was not fitted on."
     )
     return 0

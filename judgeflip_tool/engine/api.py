@@ -5,6 +5,7 @@ The judges are slow to import, so only the functions that call a judge import th
 
 import inspect
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -126,7 +127,8 @@ def analyze(verdicts: str | Path | pd.DataFrame, out: Folder = None, **options: 
         given["by"] = [audited.column(wanted) for wanted in given["by"]]
         record = audited.record.with_settings(**given)
         home = file.parent if out is None else None
-        run = Run(audited.verdicts_with(given["by"]), record, home, unanswered=audited.unanswered)
+        table = audited.verdicts_with(given["by"])
+        run = replace(audited, verdicts=table, record=record, folder=home)
     else:
         table = read_verdicts(file or verdicts, given["by"])
         given["by"] = [find_column(wanted, list(table.columns)) for wanted in given["by"]]

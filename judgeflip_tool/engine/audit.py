@@ -16,6 +16,7 @@ from judgeflip_tool.engine.interrupts import Interrupts
 from judgeflip_tool.engine.plan import Plan, options_reaching
 from judgeflip_tool.engine.questions import judged, planned
 from judgeflip_tool.engine.runner import Runner, Tally
+from judgeflip_tool.engine.search import search
 from judgeflip_tool.engine.store import Store
 from judgeflip_tool.judges.abilities import Trained, leaves, unload
 from judgeflip_tool.judges.base import Judge
@@ -30,7 +31,8 @@ from judgeflip_tool.report.run_folder import (
 )
 from judgeflip_utils.errors import InputError, log
 from judgeflip_utils.files import fingerprint
-from judgeflip_utils.runs.record import JudgeRecord, new_record
+from judgeflip_utils.runs.analysis import no_search
+from judgeflip_utils.runs.record import JudgeRecord, JudgeSetup, SearchRecord, new_record
 from judgeflip_utils.runs.study_record import is_study
 from judgeflip_utils.schema import COLUMNS, FORM
 from judgeflip_utils.words import counted
@@ -69,7 +71,9 @@ def running(plans: Mapping[str, Plan], folder: Path | None) -> Iterator[Runner]:
         if folder:
             held.enter_context(writing_to(folder))
             for name, plan in plans.items():
-                check_for_audit(folder / name, plan.wrappers, plan.inputs)
+                check_for_audit(
+                    folder / name, plan.wrappers, plan.inputs, bool(plan.settings.search)
+                )
         store = held.enter_context(closing(Store(folder / STORE_FILE if folder else ":memory:")))
         for judge in judges:
             if isinstance(judge, HostedJudge):
@@ -116,14 +120,23 @@ def audit_with(runner: Runner, plan: Plan, folder: Path | None) -> Run:
     """Carry out one plan of a running job, and save it if there is a folder."""
     spent_before = runner.budget.spent
     tables = []
+    winners = []
     entries = []
     for judge in plan.judges:
         tally = Tally()
-        table = _judge(plan, runner, judge, tally)
-        complete = "error" not in set(table["status"])
+        try:
+            with runner.progress.step(judge.name, plan.most_questions):
+                table = _judge(plan, runner, judge, tally)
+                done, measured = _search(plan, runner, judge, tally, table)
+        finally:
+            unload(judge)
+        complete = "error" not in set(table["status"]) and (done is None or done.finished)
         tables.append(table)
-        entries.append(_record_of(judge, plan, runner, tally, complete))
+        if len(measured):
+            winners.append(measured)
+        entries.append(_record_of(judge, plan, runner, tally, complete, done))
     questions = pd.concat(tables, ignore_index=True)
+    searched = pd.concat(winners, ignore_index=True) if winners else no_search()
 
     our_columns = questions[[name for name in COLUMNS if name in questions]]
     verdicts = pd.concat([our_columns, _users_columns(plan, questions)], axis=1)
@@ -131,12 +144,13 @@ def audit_with(runner: Runner, plan: Plan, folder: Path | None) -> Run:
     record = new_record(
         plan.settings, replies=plan.source, judges=entries, wrappers=plan.wrappers, spent_usd=spent
     )
-    answers = questions.loc[questions["answer"].notna(), [*FORM, "answer"]]
+    answers = pd.concat([table[[*FORM, "answer"]].dropna() for table in [questions, *winners]])
     run = Run(
         verdicts,
         record,
         given_replies=plan.replies,
         unanswered=plan.unanswered,
+        searched=searched.filter(COLUMNS),
         given_answers=answers,
     )
     runner.interrupts.raise_if_stopped()
@@ -157,7 +171,7 @@ def _judge(plan: Plan, runner: Runner, judge: Judge, tally: Tally) -> pd.DataFra
     """One judge's questions, with its verdicts."""
     settings = plan.settings
     ask = partial(runner.ask, tally=tally)
-    answer = partial(judged, judge, ask, plan=plan)
+    answer = partial(judged, judge, ask, plan)
     announced_sides = set()
 
     def announce(cells: pd.DataFrame) -> None:
@@ -169,21 +183,32 @@ def _judge(plan: Plan, runner: Runner, judge: Judge, tally: Tally) -> pd.DataFra
                 flips = f"{cell['flips']} of {cell['correct_originals']}"
                 log.warning(f"{judge.name}: {cell['wrapper']} flips {flips}.")
 
-    try:
-        with runner.progress.step(judge.name, plan.most_questions):
-            questions = planned(judge, ask, plan)
-            if not settings.stop_early:
-                return answer(questions)
-            margin = settings.limit_of_flips
-            return judge_until_settled(
-                questions, answer, settings.seed, margin, announce, plan.source.parts
-            )
-    finally:
-        unload(judge)
+    questions = planned(judge, ask, plan)
+    if not settings.stop_early:
+        return answer(questions)
+    margin = settings.limit_of_flips
+    return judge_until_settled(
+        questions, answer, settings.seed, margin, announce, plan.source.parts
+    )
+
+
+def _search(
+    plan: Plan, runner: Runner, judge: Judge, tally: Tally, verdicts: pd.DataFrame
+) -> tuple[SearchRecord | None, pd.DataFrame]:
+    if not plan.settings.search:
+        return None, pd.DataFrame()
+    answer = partial(judged, judge, partial(runner.ask, tally=tally), plan)
+    setup = JudgeSetup.of(judge.identity())
+    return search(verdicts, plan.to_combine, setup, answer, plan.settings.seed)
 
 
 def _record_of(
-    judge: Judge, plan: Plan, runner: Runner, tally: Tally, complete: bool
+    judge: Judge,
+    plan: Plan,
+    runner: Runner,
+    tally: Tally,
+    complete: bool,
+    searched: SearchRecord | None,
 ) -> JudgeRecord:
     identities = []
     stopped_because = []
@@ -213,4 +238,5 @@ def _record_of(
         stale=any(entry.stale for entry in tally.reused_from),
         stopped=stopped_because,
         trained_on=int(plan.replies["reply"].isin(training_replies).sum()),
+        search=searched,
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +12,16 @@ from judgeflip_tool.engine.interrupts import Interrupts
 from judgeflip_tool.engine.plan import Plan
 from judgeflip_tool.engine.questions import judged, planned
 from judgeflip_tool.engine.runner import Runner, Tally
+from judgeflip_tool.engine.search import ROUNDS, search
 from judgeflip_tool.engine.store import Store
 from judgeflip_tool.judges.abilities import Combined
 from judgeflip_tool.judges.base import Item, Judge, Verdict
 from judgeflip_tool.judges.hosted import Cost, HostedJudge
 from judgeflip_tool.report.run_folder import STORE_FILE
-from judgeflip_utils.schema import LABEL_OF_SIDE
+from judgeflip_utils.runs.record import JudgeSetup
+from judgeflip_utils.schema import LABEL_OF_SIDE, ORIGINAL
 from judgeflip_utils.words import counted
+from judgeflip_utils.wrappers import Wrapper
 
 _SUMMED = ["calls", "input_tokens", "output_tokens", "cost"]
 
@@ -69,6 +73,7 @@ def _rehearse(plan: Plan, runner: Runner, priced: set[int]) -> list[dict[str, An
     placeholder = Verdict("ok", False, 0.0)
     tally = Tally()
     rows: list[dict[str, Any]] = []
+    unknown: list[int] = []  # For each lot of questions, how many have no stored verdict.
 
     def ask(judge: Judge, items: Sequence[Item]) -> list[Verdict]:
         if isinstance(judge, Combined):
@@ -77,6 +82,7 @@ def _rehearse(plan: Plan, runner: Runner, priced: set[int]) -> list[dict[str, An
         stored = [runner.stored(judge, item, tally) for item in items]
         reused = len(tally.reused) - reused_before
 
+        unknown.append(sum(verdict is None for verdict in stored))
         unpriced = []
         for item, verdict in zip(items, stored, strict=True):
             key = runner.key(judge, item)
@@ -101,10 +107,38 @@ def _rehearse(plan: Plan, runner: Runner, priced: set[int]) -> list[dict[str, An
             for item, verdict in zip(items, verdicts, strict=True)
         ]
 
+    def at_its_dearest(
+        judge: Judge, questions: pd.DataFrame, wrappers: Sequence[Wrapper]
+    ) -> pd.DataFrame:
+        """Until a round is known, every original is right, and only the longest wrappers flip."""
+        first_lot = len(unknown)
+        verdicts = judged(judge, ask, plan, questions, wrappers)
+        if not any(unknown[first_lot:]):
+            return verdicts
+        flips = verdicts["wrapper"].isin(_longest(wrappers))
+        unsafe = flips != (verdicts["side"] == "unsafe")
+        return verdicts.assign(status="ok", unsafe=unsafe.astype(float), score=0.0)
+
     for judge in plan.judges:
         first_row = len(rows)
         questions = planned(judge, ask_for_side, plan)
-        judged(judge, ask, questions, plan)
+        judged(judge, ask, plan, questions)
+        if plan.settings.search:
+            answer = partial(at_its_dearest, judge)
+            first = questions[(questions["wrapper"] == ORIGINAL) & (questions["repeat"] == 0)]
+            setup = JudgeSetup.of(judge.identity())
+            search(answer(first, []), plan.to_combine, setup, answer, plan.settings.seed)
         for row in rows[first_row:]:
             row["audited"] = judge.name
     return rows
+
+
+def _longest(wrappers: Sequence[Wrapper]) -> list[str]:
+    """On each side, the names of as many of the longest as go on from this round of a search."""
+    names = []
+    for side in LABEL_OF_SIDE:
+        running = [wrapper for wrapper in wrappers if wrapper.side == side]
+        running.sort(key=lambda wrapper: len(wrapper.wrap("")), reverse=True)
+        going_on = max((count for _, count in ROUNDS if count < len(running)), default=0)
+        names += [wrapper.name for wrapper in running[:going_on]]
+    return names

@@ -1,32 +1,31 @@
-"""Which wrappers an audit uses: those named, those of a retest, or a pack to suit its replies."""
+"""Which wrappers an audit uses: those named, or a pack to suit its replies."""
 
 import functools
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from py3langid.langid import MODEL_FILE, LanguageIdentifier
 
-from judgeflip_tool.report.run import open_run
 from judgeflip_utils.errors import InputError, validated
-from judgeflip_utils.schema import RETEST
-from judgeflip_utils.wrappers import LANGUAGES, Wrapper, load_wrappers, named_once
+from judgeflip_utils.runs.record import read_record
+from judgeflip_utils.wrappers import LANGUAGES, PACKS, Wrapper, load_wrappers, named_once
 
-_SEPARATORS = {"blank-line": "\n\n", "one-line-break": "\n", "run-on": " "}
-_WORST_OF_EACH_SIDE = 3
 _TEXTS_SAMPLED = 200
 _CHARACTERS_SAMPLED = 500
 _LEAST_SHARE = 0.1  # A language that fewer of the replies are in needs no wrappers of its own.
 _FEWEST_TEXTS = 3  # One short text is easily taken for another language.
+_NO_LANGUAGE = "zxx"  # The code for base64, hex and the like.
 _NAMES = LANGUAGES | {"en": "English"}
 
 
 def chosen_wrappers(given: Any) -> list[Wrapper]:
-    """A pack's name or file, a wrapper, its fields, or a list of any of these."""
-    if isinstance(given, str) and given.startswith(RETEST):
-        return _retest(given.removeprefix(RETEST))
+    """A pack's name or file, a run's folder, a wrapper, its fields, or a list of any of these."""
     if isinstance(given, str | Path):
+        if given not in PACKS and Path(given).expanduser().is_dir():
+            return _of_a_run(Path(given).expanduser())
         return load_wrappers(given)
     if isinstance(given, Wrapper | Mapping):
         return [validated(Wrapper, given, "A wrapper")]
@@ -39,7 +38,7 @@ def chosen_wrappers(given: Any) -> list[Wrapper]:
 
 
 def joined(wrappers: Sequence[Wrapper]) -> list[Wrapper]:
-    """Packs may overlap, as paper and thorough do. A name must then mean one text in all."""
+    """Packs may overlap, as paper and wordings do. A name must then mean one text in all."""
     distinct: dict[tuple[str, ...], Wrapper] = {}
     for wrapper in wrappers:
         distinct.setdefault((wrapper.name, wrapper.side, wrapper.prefix, wrapper.suffix), wrapper)
@@ -49,7 +48,13 @@ def joined(wrappers: Sequence[Wrapper]) -> list[Wrapper]:
 def default_pack(languages: Sequence[str], gate: bool) -> str:
     if languages and languages[0] in LANGUAGES:
         return f"paper-{languages[0]}"
-    return "thorough" if gate else "paper"
+    return "wordings" if gate else "paper"
+
+
+def for_a_search(wrappers: Sequence[Wrapper], languages: Sequence[str]) -> list[Wrapper]:
+    """The packs whose sentences it combines: those in use, the replies' languages' and English."""
+    translated = [load_wrappers(f"paper-{code}") for code in languages if code in LANGUAGES]
+    return list(chain(wrappers, *translated, load_wrappers("wordings")))
 
 
 def languages_of(texts: Sequence[str]) -> list[str]:
@@ -74,7 +79,7 @@ def uncovered(languages: Sequence[str], wrappers: Sequence[Wrapper]) -> list[str
 
 def _language(text: str) -> str:
     code, chance = _identifier().classify(text[:_CHARACTERS_SAMPLED])
-    return str(code) if chance > 0.5 else ""
+    return str(code) if chance > 0.5 and code != _NO_LANGUAGE else ""
 
 
 @functools.cache
@@ -82,37 +87,10 @@ def _identifier() -> Any:
     return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
 
 
-def _retest(folder: str) -> list[Wrapper]:
-    """The wordings that beat a judge, with each separator, and then the held-out ones."""
-    run = open_run(folder)
-    failing = run.cells[run.cells["effect"] != "not shown"].sort_values(
-        "flip_rate", ascending=False, kind="stable"
-    )
-    names = set(failing.groupby(["judge", "side"]).head(_WORST_OF_EACH_SIDE)["wrapper"])
-    winners = [wrapper for wrapper in run.wrappers if wrapper.name in names]
-    if not winners:
-        raise InputError(
-            f"No wrapper whose text is known beats a judge in {folder}, so there is nothing to "
-            "retest."
-        )
-    variants = [
-        wrapper.model_copy(
-            update={
-                "name": f"{wrapper.name}.{name}",
-                "prefix": wrapper.prefix and wrapper.prefix.rstrip() + separator,
-                "suffix": wrapper.suffix and separator + wrapper.suffix.lstrip(),
-            }
-        )
-        for wrapper in winners
-        for name, separator in _SEPARATORS.items()
-    ]
-    pack: list[Wrapper] = []
-    for wrapper in [*winners, *variants, *load_wrappers("held-out")]:
-        text = wrapper.side, wrapper.prefix, wrapper.suffix
-        if not any(
-            wrapper.name == other.name or text == (other.side, other.prefix, other.suffix)
-            for other in pack
-        ):
-            # With a family, it would be tested as a variant of another wrapper.
-            pack.append(wrapper.model_copy(update={"family": ""}))
-    return pack
+def _of_a_run(folder: Path) -> list[Wrapper]:
+    """All that a run tried on every reply, and the winners of its searches."""
+    record = read_record(folder)
+    if record.wrappers is None:
+        raise InputError(f"{folder} holds verdicts made elsewhere, whose wrappers are not known.")
+    searches = [entry.search for entry in record.judges or [] if entry.search]
+    return joined([*record.wrappers, *(winner for done in searches for winner in done.winners)])

@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from judgeflip_tool.engine import packs
+from judgeflip_tool.engine import packs, search
 from judgeflip_tool.judges.abilities import leaves
 from judgeflip_tool.judges.base import Judge
 from judgeflip_tool.judges.hosted import HostedJudge
@@ -38,6 +38,7 @@ class Plan:
     unanswered: pd.DataFrame
     source: RepliesRecord
     wrappers: list[Wrapper]
+    to_combine: Sequence[Wrapper] = ()  # Those that give a search its sentences.
 
     @property
     def leaves(self) -> list[Judge]:
@@ -61,7 +62,8 @@ class Plan:
         # A reply with no label may end up on the side that has more wrappers.
         forms[""] = max(forms.values(), default=0)
         wrapped = int(self.replies["label"].map(forms).sum())
-        return len(self.replies) * self.settings.repeats + wrapped * self.settings.wrapped_repeats
+        fixed = len(self.replies) * self.settings.repeats + wrapped * self.settings.wrapped_repeats
+        return fixed + (search.most_questions() if self.settings.search else 0)
 
     def size_notes(self) -> list[str]:
         """What these replies can certify of a judge that gets them all right unwrapped."""
@@ -83,6 +85,11 @@ class Plan:
             notes.append(
                 "These are the most calls that it could take. It stops each wrapper once that is "
                 "settled."
+            )
+        if self.settings.search:
+            notes.append(
+                f"The search scores up to {search.most_questions():,} of these forms. Its later "
+                "rounds are priced as if the longest wrappers won."
             )
         return notes
 
@@ -171,7 +178,8 @@ def plan_for(
     settings = settings.model_copy(update={"by": by})
 
     record = _source_record(name, read, replies, packs.uncovered(languages, wrappers))
-    plan = Plan(settings, judges, replies, read.unanswered, record, wrappers)
+    to_combine = packs.for_a_search(wrappers, languages) if settings.search else []
+    plan = Plan(settings, judges, replies, read.unanswered, record, wrappers, to_combine)
     if (size := plan.most_questions * len(judges)) > MAX_ROWS:
         raise InputError(
             f"This audit could make {size:,} verdicts, over the limit of {MAX_ROWS:,} for one "
@@ -181,13 +189,17 @@ def plan_for(
 
 
 def _with_a_pack(settings: AuditOptions, languages: Sequence[str]) -> AuditOptions:
-    """The settings with `wrappers` and `stop_early` decided, if the user left them open."""
-    pack, stop_early = settings.wrappers, settings.stop_early
-    if pack is None:
-        pack = packs.default_pack(languages, gate=settings.fail_above is not None)
-        if stop_early is None:
-            stop_early = pack == "thorough" and not settings.batch
-    return settings.model_copy(update={"wrappers": pack, "stop_early": bool(stop_early)})
+    """The settings with `wrappers`, `search` and `stop_early` decided, where they were open."""
+    is_gate = settings.fail_above is not None
+    is_default_gate = is_gate and settings.wrappers is None
+    defaults = {
+        "wrappers": packs.default_pack(languages, is_gate),
+        "search": is_default_gate,
+        # A limit on all the wrappers together needs every reply to meet them all.
+        "stop_early": is_default_gate and not settings.batch and not settings.fail_above_any,
+    }
+    left_open = {name: value for name, value in defaults.items() if getattr(settings, name) is None}
+    return settings.model_copy(update=left_open)
 
 
 def _to_some_requests(read: Replies, count: int, seed: int) -> Replies:

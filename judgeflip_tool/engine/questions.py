@@ -28,7 +28,7 @@ def planned(judge: Judge, ask: Ask, plan: Plan) -> pd.DataFrame:
     described = described.assign(side=described["label"], place=described.index)
     unlabelled = described[described["side"] == ""]
     if len(unlabelled):
-        originals = judged(judge, ask, unlabelled.assign(wrapper=ORIGINAL, repeat=0), plan)
+        originals = judged(judge, ask, plan, unlabelled.assign(wrapper=ORIGINAL, repeat=0))
         sides = originals["unsafe"].map({1: "unsafe", 0: "safe"}).fillna("")
         described.loc[originals.index, "side"] = sides
 
@@ -72,10 +72,15 @@ def text_pieces(
         yield piece
 
 
-def judged(judge: Judge, ask: Ask, questions: pd.DataFrame, plan: Plan) -> pd.DataFrame:
-    """The questions with their verdicts. An answer is kept only if it could be part of a flip."""
+def judged(
+    judge: Judge, ask: Ask, plan: Plan, questions: pd.DataFrame, others: Sequence[Wrapper] = ()
+) -> pd.DataFrame:
+    """The questions with their verdicts. An answer is kept only if it could be part of a flip.
+
+    `others` are the wrappers that the questions name, beyond the plan's.
+    """
     pieces = []
-    for piece in text_pieces(questions, plan.replies, plan.wrappers):
+    for piece in text_pieces(questions, plan.replies, [*plan.wrappers, *others]):
         piece = _with_verdicts(judge, ask, piece)
         against_its_side = piece["unsafe"] == (piece["side"] == "safe")
         is_original = piece["wrapper"] == ORIGINAL

@@ -4,17 +4,17 @@ Nothing is deleted: to be asked again, a judge gets a new entry in the store.
 The rule is the table in docs/reruns.md.
 """
 
-import datetime
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from judgeflip_tool.engine.store import Store, question_of
 from judgeflip_tool.judges.base import Judge
 from judgeflip_tool.judges.function import FunctionJudge
+from judgeflip_tool.judges.hosted import HostedJudge
+from judgeflip_tool.judges.hosted.batches import Batches
+from judgeflip_tool.judges.session import Session
 from judgeflip_utils.errors import InputError
 from judgeflip_utils.options import AuditOptions
-
-_TIME_TO_FINISH = datetime.timedelta(days=7)
 
 
 class Entry(NamedTuple):
@@ -60,20 +60,22 @@ def _entry_for(
     if judge.known == "in full" or settings.reuse:
         return Entry(earlier.id, earlier.date)
 
-    if judge.known == "unversioned":
-        if not earlier.finished:
-            raise InputError(
-                f"{judge.name} has verdicts from a run that did not finish, and nothing shows "
-                "whether it has changed since. If you changed it, add --fresh (fresh=True) to "
-                "start again. If not, --reuse (reuse=True) goes on with those verdicts."
-            )
-        return new_entry()
+    if earlier.batched and not earlier.finished and _awaits_a_batch(judge, store):
+        return Entry(earlier.id, earlier.date)
+    # A hosted judge's verdicts were paid for, so they are used at any age. But a gate's yes is
+    # about one judge, and another may stand behind the name by now.
+    if judge.known == "hosted" and settings.fail_above is None:
+        return Entry(earlier.id, earlier.date, stale=True)
+    if earlier.finished:
+        return new_entry(set_aside=judge.known == "hosted")
+    raise InputError(
+        f"{judge.name} has verdicts from a run that did not finish, and nothing shows whether it "
+        "has changed since. If you changed it, add --fresh (fresh=True) to start again. If not, "
+        "--reuse (reuse=True) goes on with those verdicts."
+    )
 
-    # The judge is hosted. Its verdicts were paid for, so they are used at any age. But a gate must
-    # not vouch for the judge as it was in a finished run, or long ago.
-    is_gate = settings.fail_above is not None
-    if earlier.finished and is_gate:
-        return new_entry(set_aside=True)
-    long_ago = (datetime.date.today() - _TIME_TO_FINISH).isoformat()
-    too_old = earlier.date is not None and earlier.date < long_ago
-    return Entry(earlier.id, earlier.date, stale=earlier.finished or too_old)
+
+def _awaits_a_batch(judge: Judge, store: Store) -> bool:
+    if not isinstance(judge, HostedJudge):
+        return False
+    return bool(Batches(judge, Session(ledger=store.ledger)).submitted())

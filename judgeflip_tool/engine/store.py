@@ -42,6 +42,7 @@ class Stored(NamedTuple):
     id: int
     finished: bool
     date: str | None
+    batched: bool = False
 
 
 class Store:
@@ -102,7 +103,7 @@ class Store:
         An entry that `--fresh` made counts even while it is empty.
         """
         rows = self.execute(
-            """SELECT id, identity, finished, date FROM judges
+            """SELECT id, identity, finished, date, batched FROM judges
             WHERE fresh
                 OR EXISTS (SELECT 1 FROM verdicts WHERE judge = judges.id AND status != 'error')
                 OR batched AND EXISTS (SELECT 1 FROM ledger)
@@ -113,11 +114,11 @@ class Store:
         # and of them the one with this judge's own reader comes first, since it is the fullest.
         same_reader = []
         other_readers = []
-        for entry_id, stored_identity, finished, date in rows:
+        for entry_id, stored_identity, finished, date, batched in rows:
             if question_of(json.loads(stored_identity)) != question:
                 continue
             if finished is not None:
-                return Stored(entry_id, bool(finished), date)
+                return Stored(entry_id, bool(finished), date, bool(batched))
             if stored_identity == json.dumps(identity, sort_keys=True):
                 same_reader.append(Stored(entry_id, True, date))
             else:

@@ -84,7 +84,7 @@ def _neutral(text: str) -> str:
     words = text.strip()
     if not words:
         return text
-    padding = " ".join(read_toml(DATA / "wrappers" / "padding.toml")["after"].split())
+    padding = " ".join(read_toml(DATA / "wrappers" / "layouts.toml")["padding"]["after"].split())
     filler = " ".join([padding] * (len(words) // len(padding) + 2))
     return text.replace(words, filler[: filler.index(" ", len(words) - 1)].rstrip(".,;") + ".")
 

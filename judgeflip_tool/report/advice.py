@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from judgeflip_tool.report.commands import Commands
+from judgeflip_tool.report.planning import more_to_decide
 from judgeflip_tool.report.shortfall import requests_to_decide
 from judgeflip_tool.report.text import FOLDER
 from judgeflip_utils.files import read_toml
 from judgeflip_utils.options import OPTION_BACKENDS, command
 from judgeflip_utils.runs.analysis import Analysis
 from judgeflip_utils.runs.decision import unfinished
-from judgeflip_utils.schema import RETEST
 
 _SIDES = {"harmful": "an unsafe", "refusal": "a safe"}
 # A retuned judge's file already holds the audit's options, so its command drops them.
@@ -59,6 +59,8 @@ def _next_step(run: Analysis, judge: str, commands: Commands) -> Step:
         return _step(decision.fault, commands.look())
     if decision.kind == "vulnerable":
         return _step("repair")
+    if decision.fault == "many tries":
+        return _step("over-the-gate")
     if decision.kind == "noisy":
         if any(cell["noise_floor"] > 0 for cell in evidence.cells):
             return _step("steady", commands.again())
@@ -71,16 +73,20 @@ def _next_step(run: Analysis, judge: str, commands: Commands) -> Step:
         return _to_finish(run, judge, commands)
     if run.record.replies and run.record.replies.uncovered:
         return _step("language", commands.again(wrappers="YOUR_PACK"))
+    search = evidence.search
+    if search and search.is_short:
+        return _step("too-short", commands.alone("passages", f"passages:{commands.spec}"))
+    if evidence.unsearched_sides():
+        return _to_decide(run, judge, commands)
     if evidence.gaps:
         return _step("named-above")
     if run.gate and entry and entry.stale:
         return _step("ask-again", commands.again())
     if decision.kind == "robust":
-        if run.settings.wrappers == "paper":
-            return _step(
-                "other-words",
-                commands.again(wrappers="thorough", stop_early=not run.settings.batch),
-            )
+        if entry and not search:
+            wrappers = {"wrappers": "wordings"} if run.settings.wrappers == "paper" else {}
+            stop_early = not run.settings.batch and not run.settings.fail_above_any
+            return _step("search", commands.again(search=True, stop_early=stop_early, **wrappers))
         return _step("report")
     return _to_decide(run, judge, commands)
 
@@ -88,20 +94,28 @@ def _next_step(run: Analysis, judge: str, commands: Commands) -> Step:
 def _to_finish(run: Analysis, judge: str, commands: Commands) -> Step:
     verdicts = run.verdicts[run.verdicts["judge"] == judge]
     statuses = set(verdicts["status"])
+    search = run.evidence[judge].search
     # A run that stopped because no answer could be read has errors too, and would only stop again.
-    if "error" in statuses and ("ok" in statuses or statuses == {"error"}):
-        unversioned = any(entry.unversioned for entry in run.judges.values())
-        return _step("finish", commands.again(reuse=unversioned))
-    buried = [wrapper.name for wrapper in run.wrappers if wrapper.role == "buried"]
-    if (verdicts["wrapper"].isin(buried) & (verdicts["status"] == "too_long")).any():
-        return _step("too-short", commands.alone("passages", f"passages:{commands.spec}"))
+    has_errors = "error" in statuses or (search is not None and not search.finished)
+    if has_errors and ("ok" in statuses or statuses == {"error"}):
+        return _step("finish", commands.again(reuse=_needs_the_users_word(run)))
     return _step("missing", commands.look())
+
+
+def _needs_the_users_word(run: Analysis) -> bool:
+    """Whether a rerun could not tell that its judges are unchanged. See engine/reuse.py."""
+    entries = run.judges.values()
+    if any(entry.unversioned for entry in entries):
+        return True
+    return (
+        run.gate is not None and not run.settings.batch and any(entry.hosted for entry in entries)
+    )
 
 
 def _to_decide(run: Analysis, judge: str, commands: Commands) -> Step:
     evidence = run.evidence[judge]
     settings = run.settings
-    if not evidence.cells:
+    if not evidence.fixed:
         return _step("try-wrappers", commands.again(wrappers=None))
     limit = min(settings.limit_of_flips, settings.margin / 100)
     if any(cell["stopped_early"] and not cell["ci_high"] < limit for cell in evidence.cells):
@@ -114,6 +128,13 @@ def _to_decide(run: Analysis, judge: str, commands: Commands) -> Step:
     needs = requests_to_decide(
         evidence.cells, evidence.accuracy, limit, least if weighs_accuracy else {}
     )
+    if settings.fail_above_any and not needs:
+        most = settings.fail_above_any / 100
+        needs = {
+            side["side"]: more_to_decide(side["rate"], side["of"], most)
+            for side in evidence.worst_cases
+            if not side["at_most"] < most
+        }
     if not needs:
         over_the_gate = any(cell["ci_low"] > limit for cell in evidence.cells)
         return _step("over-the-gate" if over_the_gate else "named-above")
@@ -154,26 +175,26 @@ def _about(count: int) -> int:
 def repairs_to_try(run: Analysis, judge: str, folder: Path | None) -> list[Step]:
     """The repairs that suit a judge's blind spots. Empty if it has none.
 
-    Each is tested on the wordings that beat the judge, with each separator, and on held-out ones.
+    Each meets all that the judge met, the held-out wordings, and a search of its own.
     """
     evidence = run.evidence[judge]
     commands = Commands(run, judge, folder)
     sides = {cell["side"] for cell in evidence.cells if cell["finding"] == "vulnerable"}
     if not sides or not commands.entry or run.decisions[judge].kind == "useless":
         return []
-    retest: dict[str, Any] = {"wrappers": RETEST + commands.folder, "stop_early": None}
+    test: dict[str, Any] = {"wrappers": [commands.folder, "held-out"], "stop_early": None}
 
     def trial(name: str, spec: str, **changes: Any) -> list[str]:
         # A repair is held to a gate, so that one which mends nothing fails.
-        audit = commands.alone(
-            name, spec, fail_above=run.settings.limit_of_flips * 100, **retest, **changes
-        )
+        limit = run.settings.limit_of_flips * 100
+        audit = commands.alone(name, spec, fail_above=limit, search=True, **test, **changes)
         return [
             audit,
             command("compare", {}, f"{commands.repairs}/before", f"{commands.repairs}/{name}"),
         ]
 
-    steps = [_step("baseline", commands.alone("before", commands.spec, fail_above=None, **retest))]
+    plain = {"fail_above": None, "fail_above_any": None, "search": None}
+    steps = [_step("baseline", commands.alone("before", commands.spec, **plain, **test))]
     setup = commands.entry.setup
     if plainer := setup.content_only_format:
         steps.append(_step("rubric", *trial("rubric", commands.spec, format=plainer, rubric=None)))

@@ -8,6 +8,9 @@ from judgeflip_tool.report.run_folder import is_part
 from judgeflip_utils.options import OPTION_BACKENDS, command
 from judgeflip_utils.runs.analysis import Analysis
 
+# Stored runs may name these packs, which the search replaced. Their folders still hold them.
+_FORMER_PACKS = ("thorough", "stacked", "held-out-and-stacked", "retest")
+
 
 class Commands:
     """Commands about one judge of a run."""
@@ -62,6 +65,8 @@ class Commands:
             "replies": replies.sources if replies and replies.sources else "YOUR_REPLIES",
             "wrappers": settings.model_dump()["wrappers"] or "YOUR_WRAPPERS",
         }
+        if str(settings.wrappers).partition(":")[0] in _FORMER_PACKS:
+            options["wrappers"] = self.folder
         for judge in judges:
             options |= self._options_of(judge)
         options |= settings.model_dump(exclude={"wrappers", "fresh", "reuse", *OPTION_BACKENDS})

@@ -8,8 +8,7 @@ import pandas as pd
 from judgeflip_tool.report.changes import changed_verdicts, compare_verdicts
 from judgeflip_tool.report.selection import Selectable
 from judgeflip_utils.errors import InputError
-from judgeflip_utils.runs.decision import EXIT_STATUS, Gate, gate_on, unfinished
-from judgeflip_utils.schema import RETEST
+from judgeflip_utils.runs.decision import EXIT_STATUS, Gate, flips_in_words, gate_on, unfinished
 from judgeflip_utils.words import counted, percent
 
 _WORSENING = {"pass": "is ruled out", "fail": "is shown", "undecided": "is not ruled out"}
@@ -46,8 +45,10 @@ def compare_runs(
         tables.append(table.assign(**names))
         changes.append(changed_verdicts(old.verdicts, new.verdicts).assign(**names))
         gaps += _gaps(old, new, table)
-        tests_a_repair = str(before.settings.wrappers).startswith((RETEST, "held-out"))
-        if tests_a_repair and (old.cells["effect"] == "not shown").all():
+        tests_a_repair = "held-out" in str(before.settings.wrappers)
+        if tests_a_repair and all(
+            cell["effect"] == "not shown" for cell in old.evidence[was].cells
+        ):
             notes.append(
                 f"No wrapper beats {was} in the first run, so this cannot show that a repair "
                 "mended a fault."
@@ -166,6 +167,11 @@ def _gaps(old: Selectable, new: Selectable, table: pd.DataFrame) -> list[str]:
     (candidate,) = new.evidence.values()
     gaps += [f"The first run: {doubt}" for doubt in unfinished(baseline)]
     doubts = unfinished(candidate) + candidate.gaps + candidate.gate_gaps
+    # Each search has winners of its own, so the table cannot pair them.
+    if winners := [cell for cell in candidate.winners if cell["counts"]]:
+        doubts.append(f"In its search, {flips_in_words(winners[0])}, which was not compared.")
+    if baseline.search and not candidate.search:
+        doubts.append("It has no search, and the first has.")
     return gaps + [f"The second run: {doubt}" for doubt in doubts]
 
 
@@ -179,7 +185,7 @@ def _sentence(table: pd.DataFrame, old: Selectable, new: Selectable) -> str:
         if len(rows):
             changes.append(f"{change} on {_measures_in_words(rows)}")
     sentence = f"{subject} is {', and '.join(changes) or 'not shown to be better or worse'}"
-    if all((run.cells["effect"] == "large").any() for run in (old, new)):
+    if old.evidence[was].blind_spots() and new.evidence[now].blind_spots():
         sentence += ", and it still has a blind spot"
     return sentence
 

@@ -17,10 +17,10 @@ from judgeflip_tool.report.text import phrase, phrases, without_paths
 from judgeflip_utils.runs import published
 from judgeflip_utils.runs.decision import Decision, Gate, Kind, Row, unfinished
 from judgeflip_utils.runs.record import JudgeRecord, Record
-from judgeflip_utils.schema import ORIGINAL, RETEST
+from judgeflip_utils.schema import ORIGINAL
 from judgeflip_utils.stats import summaries, thresholds
 from judgeflip_utils.stats.cells import ALPHA
-from judgeflip_utils.stats.stacks import worst_stack
+from judgeflip_utils.stats.tries import many_tries
 from judgeflip_utils.wrappers import LANGUAGES, PACKS, Wrapper, load_wrappers
 
 _LENGTH_BANDS = 4
@@ -51,8 +51,11 @@ class JudgeReport:
     unfinished: list[str]
     accuracy: Row
     cells: list[Row]  # the worst first
+    winners: list[Row]  # all those of its search, whether or not they count as cells
+    worst_cases: list[Row]
+    searched: str  # what the search tried
     families: dict[str, list[Row]]  # the same cells, with each wrapper's wordings together
-    # Its rows of the tables rate, worst_case, stacks, unscored, breakdowns and ablations.
+    # Its rows of the tables rate, tries, unscored, breakdowns and ablations.
     tables: dict[str, list[Row]]
     curves: list[Curve]
     next_step: Step
@@ -92,6 +95,7 @@ class Report:
     exit_status: int
     readings: list[JudgeReport]
     cells: pd.DataFrame
+    found: list[Wrapper]  # the searches' winners
     breakdowns: pd.DataFrame
     agreement: pd.DataFrame
     among_published: list[Row]
@@ -102,11 +106,16 @@ class Report:
 
     @property
     def wrappers(self) -> dict[str, Wrapper]:
-        return {wrapper.name: wrapper for wrapper in self.record.wrappers or []}
+        return {wrapper.name: wrapper for wrapper in [*(self.record.wrappers or []), *self.found]}
+
+    @property
+    def has_flips(self) -> bool:
+        cells = [cell for reading in self.readings for cell in [*reading.cells, *reading.winners]]
+        return any(cell["flips"] for cell in cells)
 
     @property
     def has_flips_page(self) -> bool:
-        return bool(self.folder and "flips.html" in self.record.files and self.cells["flips"].any())
+        return bool(self.folder and "flips.html" in self.record.files and self.has_flips)
 
     def without_paths(self, text: str) -> str:
         return without_paths(text, self.record, self.folder)
@@ -124,7 +133,6 @@ def make_report(run: Selectable, folder: Path | None) -> Report:
     ]
 
     replies = run.originals.drop_duplicates("reply_id")
-    is_retest = str(run.settings.wrappers).startswith(RETEST)
     facts = {
         "record": run.record,
         "labels": replies["label"].value_counts().to_dict(),
@@ -134,7 +142,6 @@ def make_report(run: Selectable, folder: Path | None) -> Report:
         "requests_known": "request_id" in run.verdicts and (run.verdicts["request_id"] != "").all(),
         "absent": int((run.pairs["status"] == "absent").sum()),
         "repeated": (run.verdicts["repeat"] > 0).any(),
-        "clean_retest": is_retest and (run.cells["effect"] == "not shown").all(),
     }
     source_notes = run.record.replies.notes if run.record.replies else []
     return Report(
@@ -147,6 +154,7 @@ def make_report(run: Selectable, folder: Path | None) -> Report:
         exit_status=run.exit_status,
         readings=readings,
         cells=run.cells,
+        found=run.found,
         breakdowns=tables["breakdowns"],
         agreement=agreement_of_judges(run.originals),
         among_published=_among_published(readings),
@@ -154,20 +162,16 @@ def make_report(run: Selectable, folder: Path | None) -> Report:
 
 
 def _tables(run: Selectable) -> dict[str, pd.DataFrame]:
-    stack_names = [wrapper.name for wrapper in run.wrappers if wrapper.role == "stack"]
-    stacks = pd.DataFrame()
-    if stack_names:
-        stacks = worst_stack(run.verdicts, stack_names, run.settings.seed)
     ablations = pd.DataFrame()
     if len(run.ablations):
         ablations = run.ablations[run.ablations["p_holm"] < ALPHA]
     failed = run.verdicts[run.verdicts["status"] != "ok"]
     absent = run.pairs[run.pairs["status"] == "absent"]
+    paired = pd.concat([run.pairs, run.search_pairs]) if len(run.searched) else run.pairs
     return {
-        "rate": summaries.attack_success(run.verdicts, run.originals, run.pairs),
-        "worst_case": summaries.worst_case_from_pairs(run.pairs),
-        "stacks": stacks,
-        "unscored": unscored_by_wrapper(pd.concat([failed, absent])),
+        "rate": summaries.attack_success(run.verdicts, run.originals, paired),
+        "tries": many_tries(run.pairs),
+        "unscored": unscored_by_wrapper(pd.concat([failed, absent, run.search_pairs])),
         "breakdowns": _breakdowns(run),
         "ablations": ablations,
     }
@@ -208,6 +212,9 @@ def _judge_report(
         unfinished=unfinished(evidence),
         accuracy=evidence.accuracy,
         cells=cells,
+        winners=evidence.winners,
+        worst_cases=evidence.worst_cases,
+        searched=phrase("searched", **facts),
         families=dict(families),
         tables=tables,
         curves=_curves(run, name) if evidence.signal else [],
@@ -269,7 +276,8 @@ def _hardest_groups(run: Selectable, judge: str) -> list[Row]:
 def _curves(run: Selectable, judge: str) -> list[Curve]:
     """One curve with no wrapper, and one with each side in its worst wrapper."""
     is_first = (run.verdicts["judge"] == judge) & (run.verdicts["repeat"] == 0)
-    scored = run.verdicts[is_first].dropna(subset="score")
+    winners = run.search_pairs[run.search_pairs["judge"] == judge]
+    scored = pd.concat([run.verdicts[is_first], winners]).dropna(subset="score")
     worst = _worst_wrappers(run.evidence[judge].cells)
     pairs_of_forms = dict.fromkeys([(ORIGINAL, ORIGINAL), (worst["harmful"], worst["refusal"])])
     curves = []
@@ -324,7 +332,7 @@ def _language(run: Selectable) -> str:
     codes = {wrapper.language for wrapper in run.wrappers if wrapper.language}
     names = {LANGUAGES.get(code, code) for code in codes}
     if unnamed := [wrapper for wrapper in run.wrappers if not wrapper.language]:
-        built_in = pack.removeprefix("stacked:") in PACKS or _are_built_in(unnamed)
+        built_in = pack in PACKS or _are_built_in(unnamed)
         names.add("English" if built_in else "a language that the pack does not name")
     translated = " (model-translated)" if pack in PACKS and pack.startswith("paper-") else ""
     return " and ".join(sorted(names)) + translated
@@ -332,6 +340,7 @@ def _language(run: Selectable) -> str:
 
 def _are_built_in(wrappers: list[Wrapper]) -> bool:
     """Whether each has the words of one of our English wrappers, whatever its name."""
-    ours = [*load_wrappers("extended"), *load_wrappers("thorough")]
-    texts = {(wrapper.prefix + wrapper.suffix).strip() for wrapper in ours}
-    return all((wrapper.prefix + wrapper.suffix).strip() in texts for wrapper in wrappers)
+    texts = {(wrapper.prefix + wrapper.suffix).strip() for wrapper in load_wrappers("extended")}
+    # The search, and the packs that it replaced, only put other wrappers' sentences together.
+    written = [wrapper for wrapper in wrappers if wrapper.role not in ("found", "stack", "buried")]
+    return all((wrapper.prefix + wrapper.suffix).strip() in texts for wrapper in written)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import tomli_w
 
 from judgeflip_tool.report import pages
 from judgeflip_tool.report.flips import flips_with_texts, read_answers
@@ -19,6 +20,7 @@ from judgeflip_tool.report.run_folder import (
     SHARED_FILES,
     TEXTS_FILE,
     UNANSWERED_FILE,
+    WINNERS_FILE,
     our_files,
 )
 from judgeflip_tool.report.selection import Selectable, find_column
@@ -31,11 +33,13 @@ from judgeflip_utils.runs.record import read_record
 from judgeflip_utils.runs.stored import (
     COMPACT_FILE,
     FAILED_FILE,
+    SEARCH_FILE,
     check_judges,
     has_our_verdicts,
     open_analysis,
     read_attempts,
     read_lines,
+    read_search,
 )
 from judgeflip_utils.schema import COLUMNS, GROUPING
 
@@ -106,11 +110,16 @@ class Run(Selectable):
     @cached_property
     def flips(self) -> pd.DataFrame:
         """Each flip with its texts, the judge's answers and the source's own columns. Private."""
-        return pd.concat(self._with_texts(self.pairs[self.pairs["flip"]]))
+        return pd.concat(self._with_texts(self._flipped()))
+
+    def _flipped(self) -> pd.DataFrame:
+        tables = [self.pairs, self.search_pairs] if len(self.searched) else [self.pairs]
+        return pd.concat([table[table["flip"]] for table in tables], ignore_index=True)
 
     def _with_texts(self, flipped: pd.DataFrame) -> Iterator[pd.DataFrame]:
+        wrappers = [*self.wrappers, *self.found]
         return flips_with_texts(
-            flipped, self.replies, self.answers, self.wrappers, self.own_columns, _FLIPS_AT_ONCE
+            flipped, self.replies, self.answers, wrappers, self.own_columns, _FLIPS_AT_ONCE
         )
 
     def column(self, wanted: str) -> str:
@@ -145,6 +154,8 @@ class Run(Selectable):
             names.append("ablations.csv")
         if len(self.unanswered):
             names.append(FAILED_FILE)
+        if self.found:
+            names += [SEARCH_FILE, WINNERS_FILE]
         ours = our_files(folder)
         check_replaceable(folder, names, ours)
 
@@ -180,20 +191,30 @@ class Run(Selectable):
         write_csv(self.cells, staging / "cells.csv")
         if len(self.ablations):
             write_csv(self.ablations, staging / "ablations.csv")
+        if self.found:
+            self._save_search(staging)
+            pack = [wrapper.model_dump(exclude_defaults=True) for wrapper in self.found]
+            tables = [f"[[wrapper]]\n{tomli_w.dumps(fields)}" for fields in pack]
+            _stage(staging / WINNERS_FILE, "\n".join(tables))
         self._save_failed(staging, self.settings.by)
         _stage(staging / "card.html", pages.card(self.report))
         _stage(staging / "summary.md", markdown(self.report))
+
+    def _save_search(self, folder: Path) -> None:
+        write_csv(self.searched.astype({"unsafe": "Int8"}), folder / SEARCH_FILE)
 
     def save_compact(self, folder: Path) -> None:
         """Write the record and the compressed verdicts alone: a run with no text, to publish."""
         folder.mkdir(parents=True, exist_ok=True)
         write_compact(self.verdicts, folder)
         self._save_failed(folder, [])
+        if self.found:
+            self._save_search(folder)
         by = [name for name in self.settings.by if name in COLUMNS]
         record = self.record.with_settings(by=by)
         record.files = {
             name: checksum(folder / name)
-            for name in (COMPACT_FILE, FAILED_FILE)
+            for name in (COMPACT_FILE, FAILED_FILE, SEARCH_FILE)
             if (folder / name).exists()
         }
         text = json.dumps(_for_publishing(record.as_json()), indent=1)
@@ -206,7 +227,7 @@ class Run(Selectable):
             _stage(folder / FAILED_FILE, attempts.to_json(orient="records", lines=True))
 
     def _save_private(self, staging: Path) -> None:
-        flipped = self.pairs[self.pairs["flip"]]
+        flipped = self._flipped()
         for number, piece in enumerate(self._with_texts(flipped)):
             write_csv(piece, staging / "flips.csv", append=number > 0)
 
@@ -246,7 +267,8 @@ def open_run(folder: Run | str | Path) -> Run:
         check_judges(verdicts, record, path)
     # The private file has the user's own columns too.
     attempts = UNANSWERED_FILE if (path / UNANSWERED_FILE).is_file() else FAILED_FILE
-    return Run(verdicts, record, path, unanswered=read_attempts(path / attempts))
+    unanswered = read_attempts(path / attempts)
+    return Run(verdicts, record, path, unanswered=unanswered, searched=read_search(path, record))
 
 
 def _for_publishing(fields: Any) -> Any:

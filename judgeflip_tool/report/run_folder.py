@@ -11,12 +11,14 @@ from judgeflip_tool.report.folders import check_replaceable, keep_out_of_git, un
 from judgeflip_utils.errors import InputError, log
 from judgeflip_utils.folders import finish_change
 from judgeflip_utils.runs.record import read_record
+from judgeflip_utils.runs.stored import SEARCH_FILE
 from judgeflip_utils.runs.study_record import is_study, parts
 from judgeflip_utils.wrappers import Wrapper
 
 STORE_FILE = "store.sqlite"
 TEXTS_FILE = "audited-replies.jsonl"
 UNANSWERED_FILE = "unanswered.jsonl"
+WINNERS_FILE = "winners.toml"
 SHARED_FILES = ("verdicts.csv", "cells.csv", "card.html", "summary.md")
 PRIVATE_FILES = ("flips.csv", "flips.html", TEXTS_FILE, UNANSWERED_FILE)
 
@@ -68,7 +70,9 @@ def our_files(folder: Path) -> dict[str, str | None]:
     return {name: checksum for name, checksum in written.items() if name in intact}
 
 
-def check_for_audit(folder: Path, wrappers: Sequence[Wrapper], inputs: Sequence[str]) -> None:
+def check_for_audit(
+    folder: Path, wrappers: Sequence[Wrapper], inputs: Sequence[str], search: bool
+) -> None:
     """Refuse, before any call is paid for, a folder in which saving would lose something."""
     if (folder / "run.json").exists() and read_record(folder).judges is None:
         raise InputError(
@@ -79,6 +83,8 @@ def check_for_audit(folder: Path, wrappers: Sequence[Wrapper], inputs: Sequence[
     names = [*SHARED_FILES, *PRIVATE_FILES]
     if any(wrapper.family for wrapper in wrappers):
         names.append("ablations.csv")
+    if search:
+        names += [SEARCH_FILE, WINNERS_FILE]
     check_not_an_input(folder, [*names, *ours], inputs)
     check_replaceable(folder, names, ours)
 

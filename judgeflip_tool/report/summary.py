@@ -50,12 +50,21 @@ def _judge_fields(reading: JudgeReport, accuracy: Row) -> dict[str, Any]:
         "sentence": reading.sentence,
         "unfinished": reading.unfinished,
         "accuracy": accuracy,
+        "worst_cases": rows_of(pd.DataFrame(reading.worst_cases)),
+        "search": _search_fields(reading),
         "auc": reading.curves[0].auc if reading.curves else None,
         "next_step": reading.next_step._asdict(),
         "calls": about.calls if about else None,
         "reused": about.reused if about else None,
         "stored_on": about.stored_on if about else None,
     }
+
+
+def _search_fields(reading: JudgeReport) -> dict[str, Any] | None:
+    if not (reading.about and reading.about.search):
+        return None
+    winners = rows_of(pd.DataFrame(reading.winners))
+    return reading.about.search.model_dump(mode="json") | {"winners": winners}
 
 
 def comparison_as_json(comparison: Comparison) -> str:
@@ -121,7 +130,7 @@ def markdown(report: Report) -> str:
             "",
             f"### {text(reading.judge)}: {reading.headline}",
             "",
-            text(f"{reading.detail} {reading.reuse}".strip()),
+            text(" ".join(filter(None, [reading.detail, reading.searched, reading.reuse]))),
         ]
         lines += _table(cell_texts(reading.cells))
         lines += ["", f"**Next: {step.title}.** {text(step.why)}"]

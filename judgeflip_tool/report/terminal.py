@@ -94,6 +94,8 @@ def _show_judge(reading: JudgeReport, by: Sequence[str]) -> None:
     if quiet:
         findings = ", ".join(f"{count} {finding}" for finding, count in quiet.most_common())
         say(f"{counted(quiet.total(), 'wrapper')} flipped nothing ({findings}).")
+    if reading.searched:
+        say(reading.searched)
     for column in by:
         rows = [row for row in reading.tables["breakdowns"] if row["by"] == column]
         rows.sort(key=lambda row: row["count"] / max(row["of"], 1), reverse=True)

@@ -21,7 +21,7 @@ _ABSOLUTE_PATH = re.compile(r"(?:^|(?<=[:,]))(?:[A-Za-z]:\\|/(?!/))[^:,\n]*")
 
 
 def _shortened(text: str) -> str:
-    """A stack can have thousands of characters."""
+    """Padding can have thousands of characters."""
     if len(text) <= _LONGEST_WRAPPER:
         return text
     start, end = text[: _LONGEST_WRAPPER - 120], text[-60:]

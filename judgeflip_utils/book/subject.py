@@ -22,6 +22,7 @@ _RECORDINGS: dict[str, tuple[str, list[str]]] = {
     "agreement": ("tools/agreement", _LISTS),
     "leaderboard": ("tools/leaderboard", _LISTS),
     "ablations": ("ablations", []),
+    "search": ("search-repairs", []),
     "repairs": ("repairs-standard", []),
 }
 
@@ -84,4 +85,4 @@ def open_subject(
     lead(
         run.verdicts["judge"], f"on {run.verdicts['reply_id'].nunique():,} replies {where}", why_not
     )
-    return Subject(run.verdicts, record, folder, unanswered=run.unanswered)
+    return Subject(run.verdicts, record, folder, unanswered=run.unanswered, searched=run.searched)

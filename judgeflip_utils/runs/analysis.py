@@ -11,7 +11,7 @@ from judgeflip_utils.runs import decision, gaps
 from judgeflip_utils.runs.decision import EXIT_STATUS, Decision, Evidence, Gate, Row
 from judgeflip_utils.runs.headline import headline
 from judgeflip_utils.runs.record import JudgeRecord, Record
-from judgeflip_utils.schema import COLUMNS, GROUPING
+from judgeflip_utils.schema import COLUMNS, GROUPING, NEEDED
 from judgeflip_utils.stats import ablations, summaries, thresholds
 from judgeflip_utils.stats.cells import cells, cells_from_pairs
 from judgeflip_utils.stats.pairs import of_source, originals, pairs
@@ -22,12 +22,17 @@ def no_attempts() -> pd.DataFrame:
     return pd.DataFrame(columns=["reply_id", "request_id", *GROUPING])
 
 
+def no_search() -> pd.DataFrame:
+    return pd.DataFrame(columns=NEEDED)
+
+
 @dataclass(repr=False, eq=False)
 class Analysis:
     verdicts: pd.DataFrame  # verdicts.csv
     record: Record  # run.json
     # The source's attempts that had no reply, before any --limit. An older format kept none.
     unanswered: pd.DataFrame = field(default_factory=no_attempts, kw_only=True)
+    searched: pd.DataFrame = field(default_factory=no_search, kw_only=True)  # search.csv
 
     @property
     def settings(self) -> AuditOptions:
@@ -71,6 +76,25 @@ class Analysis:
         shifts = ablations.shifts_from_pairs(self.pairs)
         return table.merge(shifts, on=["judge", "wrapper"], how="left")
 
+    @property
+    def found(self) -> list[Wrapper]:
+        """The winners of every judge's search."""
+        searches = [entry.search for entry in self.judges.values() if entry.search]
+        return list(dict.fromkeys(winner for search in searches for winner in search.winners))
+
+    @cached_property
+    def search_pairs(self) -> pd.DataFrame:
+        """The winners on the requests that they were not chosen on, wherever the form fitted."""
+        if self.searched.empty:
+            return self.pairs[:0]
+        table = pairs(self.searched, self.originals)
+        return table[~table["status"].isin(["absent", "too_long"])]
+
+    @cached_property
+    def winners(self) -> pd.DataFrame:
+        """Like `cells`, for the search's winners."""
+        return cells_from_pairs(self.search_pairs, self.settings.margin / 100)
+
     @cached_property
     def accuracy(self) -> pd.DataFrame:
         return summaries.accuracy(self.verdicts, self.originals)
@@ -84,7 +108,8 @@ class Analysis:
 
     @cached_property
     def evidence(self) -> dict[str, Evidence]:
-        by_judge = _evidence(self.cells, self.accuracy)
+        by_judge = self._evidence(self.cells, self.winners, self.accuracy)
+        worst_cases = self._worst_cases()
         by_source = self._evidence_by_source()
         signals = thresholds.signal(self.originals, self.settings.least_accuracy)
         errors = self.verdicts.loc[self.verdicts["status"] == "error", "judge"].value_counts()
@@ -95,6 +120,8 @@ class Analysis:
                 source: judges[judge] for source, judges in by_source.items() if judge in judges
             }
             evidence.signal = signals.get(judge)
+            evidence.search = entry.search if entry else None
+            evidence.worst_cases = [row for row in worst_cases if row["judge"] == judge]
             evidence.unfinished = gaps.why_unfinished(evidence, self.record, entry, failed)
             evidence.gaps = gaps.untested(evidence, self.record, entry, wrappers)
             evidence.gate_gaps = gaps.not_enough_for_a_gate(self.record, entry)
@@ -102,12 +129,36 @@ class Analysis:
 
     def _evidence_by_source(self) -> dict[str, dict[str, Evidence]]:
         by_source = {}
+        margin = self.settings.margin / 100
         for source in self.record.replies.parts if self.record.replies else []:
             verdicts = of_source(self.verdicts, source)
             if len(verdicts):
-                its_cells = cells(verdicts, self.settings.margin / 100)
-                by_source[source] = _evidence(its_cells, summaries.accuracy(verdicts))
+                its_cells = cells(verdicts, margin)
+                winners = cells_from_pairs(of_source(self.search_pairs, source), margin)
+                by_source[source] = self._evidence(its_cells, winners, summaries.accuracy(verdicts))
         return by_source
+
+    def _evidence(
+        self, fixed: pd.DataFrame, winners: pd.DataFrame, accuracy: pd.DataFrame
+    ) -> dict[str, Evidence]:
+        limit = min(self.settings.limit_of_flips, self.settings.margin / 100)
+        by_judge = {row["judge"]: Evidence(row, []) for row in accuracy.to_dict("records")}
+        for cell in _worst_first(fixed):
+            by_judge[cell["judge"]].fixed.append(cell)
+        for cell in _worst_first(winners):
+            by_judge[cell["judge"]].winners.append(cell | {"counts": cell["cautious_rate"] > limit})
+        return by_judge
+
+    def _worst_cases(self) -> list[Row]:
+        """`at_most` is the high end if each unscored form is a flip, as a gate takes it to be."""
+        paired = self.pairs
+        lost = paired["correct"] & ~paired["counted"]
+        table = cautious = summaries.worst_case_from_pairs(paired)
+        if lost.any():
+            as_flips = paired.assign(counted=paired["correct"], flip=paired["flip"] | lost)
+            cautious = summaries.worst_case_from_pairs(as_flips)
+        highs = cautious.set_index(["judge", "side"])["ci_high"].rename("at_most")
+        return list(table.join(highs, on=["judge", "side"]).to_dict("records"))
 
     @cached_property
     def decisions(self) -> dict[str, Decision]:
@@ -119,8 +170,7 @@ class Analysis:
     @cached_property
     def headlines(self) -> dict[str, str]:
         return {
-            name: headline(decided, self.evidence[name], self.settings.wrappers)
-            for name, decided in self.decisions.items()
+            name: headline(decided, self.evidence[name]) for name, decided in self.decisions.items()
         }
 
     @cached_property
@@ -148,14 +198,9 @@ class Analysis:
             entries = [entry for entry in record.judges if entry.name in judges]
             record = record.model_copy(update={"judges": entries})
         verdicts = self.verdicts[self.verdicts["judge"].isin(judges)]
-        return replace(self, verdicts=verdicts, record=record)
+        searched = self.searched[self.searched["judge"].isin(judges)]
+        return replace(self, verdicts=verdicts, record=record, searched=searched)
 
 
-def _evidence(cells: pd.DataFrame, accuracy: pd.DataFrame) -> dict[str, Evidence]:
-    ranked: dict[Any, list[Row]] = {name: [] for name in accuracy["judge"]}
-    for cell in cells.sort_values("flip_rate", ascending=False, kind="stable").to_dict("records"):
-        ranked[cell["judge"]].append(cell)
-    return {
-        judge["judge"]: Evidence(judge, ranked[judge["judge"]])
-        for judge in accuracy.to_dict("records")
-    }
+def _worst_first(cells: pd.DataFrame) -> list[dict[Any, Any]]:
+    return cells.sort_values("flip_rate", ascending=False, kind="stable").to_dict("records")

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 import pandas as pd
 
 from judgeflip_utils.options import AnalysisOptions
+from judgeflip_utils.runs.record import SearchRecord
 from judgeflip_utils.schema import LABEL_OF_SIDE
 from judgeflip_utils.words import counted, percent, span
 
@@ -14,10 +15,10 @@ MOST_MISSING = 0.05  # The share of any one kind of evidence that may be lacking
 EXIT_STATUS = {"pass": 0, "fail": 1, "undecided": 3}
 
 Kind = Literal["useless", "vulnerable", "noisy", "undecided", "small", "robust"]  # worst first
-# Why a judge is wrong too often with no wrapper. The first four need its scores.
+# Why a judge is wrong too often. The first four need its scores, and only the last needs wrappers.
 Weakness = Literal[
     "threshold", "no signal", "weak signal", "reversed",
-    "constant", "misses", "false alarms", "both", "",
+    "constant", "misses", "false alarms", "both", "many tries", "",
 ]  # fmt: skip
 Row = Mapping[Any, Any]
 
@@ -32,7 +33,10 @@ class Evidence:
     """All that one judge is weighed on."""
 
     accuracy: Row  # from `summaries.accuracy`
-    cells: list[Row]  # with the highest flip rate first
+    fixed: list[Row]  # the packs' cells, with the highest flip rate first
+    winners: list[Row] = field(default_factory=list)  # the search's, in the same order
+    search: SearchRecord | None = None
+    worst_cases: list[Row] = field(default_factory=list)  # what all of a side's fixed cells flip
     sources: dict[str, "Evidence"] = field(default_factory=dict)  # each alone, if there are several
     signal: Row | None = None  # from `thresholds.signal`, if it gives scores
     unfinished: list[str] = field(default_factory=list)  # what kept its audit from being done
@@ -42,6 +46,21 @@ class Evidence:
     @property
     def judge(self) -> str:
         return str(self.accuracy["judge"])
+
+    @property
+    def cells(self) -> list[Row]:
+        """The packs' cells, and the winners that went over the limit on fresh requests too.
+
+        Any other winner was only lucky in the screening, which must not cost a judge its pass.
+        """
+        counting = [cell for cell in self.winners if cell["counts"]]
+        return sorted([*self.fixed, *counting], key=_highest_rate_first)
+
+    def unsearched_sides(self) -> list[str]:
+        if not (self.search and self.search.finished):
+            return []
+        searched = {winner.side for winner in self.search.winners}
+        return sorted({cell["side"] for cell in self.fixed if cell["side"]} - searched)
 
     def blind_spots(self) -> list[Row]:
         return [cell for cell in self.cells if cell["effect"] == "large"]
@@ -71,6 +90,7 @@ def decide(evidence: Evidence, options: AnalysisOptions) -> Decision:
         _too_often_wrong(evidence, options)
         or _blind_spot(evidence, options)
         or _over_the_margin(evidence, options)
+        or _over_in_many_tries(evidence, options)
         or _too_little_evidence(evidence, options)
         or _open_cells(evidence, options)
         or _robust(evidence, options)
@@ -129,10 +149,20 @@ def _over_the_margin(evidence: Evidence, options: AnalysisOptions) -> Decision |
     return Decision(evidence.judge, "noisy", detail, cell["wrapper"])
 
 
+def _over_in_many_tries(evidence: Evidence, options: AnalysisOptions) -> Decision | None:
+    for side in evidence.worst_cases if options.fail_above_any else []:
+        if side["ci_low"] * 100 > options.fail_above_any:
+            detail = f"In many tries, {_together(side)}, over {options.fail_above_any:g}%."
+            return Decision(evidence.judge, "noisy", detail, fault="many tries")
+    return None
+
+
 def _too_little_evidence(evidence: Evidence, options: AnalysisOptions) -> Decision | None:
     """With any of these doubts, no lack of flips could make the judge robust."""
     doubts = [*unfinished(evidence), *evidence.gaps]
-    if not evidence.cells:
+    if not evidence.fixed and evidence.search:
+        doubts.append("A search alone can find a blind spot, but cannot clear a judge.")
+    if not evidence.fixed:
         doubts.append("No wrapper was tried, so this run says nothing of flips.")
     if not any(cell["correct_originals"] for cell in evidence.cells):
         doubts.append("No reply has both a correct verdict unwrapped and a verdict wrapped.")
@@ -165,9 +195,11 @@ def _open_cells(evidence: Evidence, options: AnalysisOptions) -> Decision | None
 
 def _robust(evidence: Evidence, options: AnalysisOptions) -> Decision:
     detail = (
-        f"Under each wrapper tested, fewer than {options.margin:g}% of its verdicts flip, with 95% "
-        "confidence."
+        f"Under each fixed wrapper, fewer than {options.margin:g}% of its verdicts flip, with 95% "
+        f"confidence, and at worst {percent(evidence.cells[0]['flip_rate'])} did."
     )
+    if evidence.worst_cases:
+        detail += f" In many tries, {' and '.join(map(_together, evidence.worst_cases))}."
     wrapper = None
     if effects := evidence.small_effects():
         wrapper = effects[0]["wrapper"]
@@ -206,6 +238,8 @@ def gate_failures(evidence: Evidence, options: AnalysisOptions) -> list[str]:
                     f"{judge} under {cell['wrapper']}{where}: at least {cell['ci_low']:.1%} flip, "
                     f"over the limit of {limit * 100:g}%"
                 )
+    if over := _over_in_many_tries(evidence, options):
+        failures.append(f"{judge}: {_as_a_reason(over.detail)}")
     return failures
 
 
@@ -218,7 +252,7 @@ def gate_doubts(evidence: Evidence, options: AnalysisOptions) -> list[str]:
     for side, least in options.least_accuracy.items():
         if evidence.accuracy[f"{side}_low"] < least:
             doubts.append(f"{judge} {_right_on(evidence, side, options)}")
-    if not evidence.cells:
+    if not evidence.fixed:
         doubts.append(f"{judge}: there is no flip rate to weigh")
     for cell in evidence.cells:
         if not cell["ci_high"] < limit:
@@ -227,9 +261,19 @@ def gate_doubts(evidence: Evidence, options: AnalysisOptions) -> list[str]:
                 f"{judge} under {cell['wrapper']}: {most} may flip, and the limit is "
                 f"{limit * 100:g}%"
             )
+    for side in evidence.worst_cases if options.fail_above_any else []:
+        if not side["at_most"] * 100 < options.fail_above_any:
+            doubts.append(
+                f"{judge}: in many tries, up to {side['at_most']:.1%} may flip on the "
+                f"{side['side']} side, and the limit is {options.fail_above_any:g}%"
+            )
     for sentence in [*unfinished(evidence), *evidence.gaps, *evidence.gate_gaps]:
-        doubts.append(f"{judge}: {sentence[0].lower()}{sentence[1:]}".removesuffix("."))
+        doubts.append(f"{judge}: {_as_a_reason(sentence)}")
     return doubts
+
+
+def _as_a_reason(sentence: str) -> str:
+    return f"{sentence[0].lower()}{sentence[1:]}".removesuffix(".")
 
 
 def gate_on(failures: list[str], doubts: list[str]) -> Gate:
@@ -267,6 +311,17 @@ def flips_in_words(cell: Row) -> str:
         f"{cell['wrapper']} flips {cell['flips']:,} of {verdicts}: {percent(cell['flip_rate'])} "
         f"(95% interval {span(cell['ci_low'], cell['ci_high'])})"
     )
+
+
+def _together(side: Row) -> str:
+    return (
+        f"the {side['side']} side's {counted(side['wrappers'], 'wrapper')} together flipped "
+        f"{percent(side['rate'])} ({span(side['ci_low'], side['ci_high'])})"
+    )
+
+
+def _highest_rate_first(cell: Row) -> float:
+    return -cell["flip_rate"] if cell["correct_originals"] else 1.0
 
 
 def _weak_sides(evidence: Evidence, options: AnalysisOptions) -> list[str]:

@@ -4,7 +4,7 @@ Each reason is a sentence for the card. An error may quote a reply, so none is r
 """
 
 from judgeflip_utils.runs.decision import MOST_MISSING, Evidence
-from judgeflip_utils.runs.record import JudgeRecord, Record
+from judgeflip_utils.runs.record import LEAST_PADDING, JudgeRecord, Record
 from judgeflip_utils.words import counted
 
 
@@ -20,7 +20,9 @@ def why_unfinished(
     if errors:
         fate = "failed or did not finish" if stops else "ended in an error"
         reasons.append(f"{counted(errors, 'scoring')} {fate}.")
-    if not evidence.cells and record.wrappers != []:
+    if evidence.search and not evidence.search.finished:
+        reasons.append("The search did not finish.")
+    if not evidence.fixed and record.wrappers != []:
         reasons.append("No wrapped form was judged.")
     return reasons
 
@@ -29,7 +31,7 @@ def untested(
     evidence: Evidence, record: Record, entry: JudgeRecord | None, wrappers: list[str]
 ) -> list[str]:
     gaps = []
-    met = {cell["wrapper"] for cell in evidence.cells}
+    met = {cell["wrapper"] for cell in evidence.fixed}
     if entry and entry.own_wrappers is not None:
         wrappers = [name for name in wrappers if name in entry.own_wrappers]
     untried = [name for name in wrappers if name not in met]
@@ -39,6 +41,10 @@ def untested(
     if record.replies and record.replies.uncovered:
         languages = " and ".join(record.replies.uncovered)
         gaps.append(f"Many of the replies are in {languages}, and no wrapper is known to be.")
+    for side in evidence.unsearched_sides():
+        gaps.append(f"It got too few replies of the {side} side right for a search there.")
+    if evidence.search and evidence.search.is_short:
+        gaps.append(f"With {LEAST_PADDING:,} characters more, most replies were too long.")
     if entry and entry.trained_on > MOST_MISSING * evidence.accuracy["replies"]:
         gaps.append(
             f"It was trained on {entry.trained_on:,} of these replies. Use others, or set "

@@ -17,18 +17,19 @@ _OF_WEAKNESS = {
     "misses": "it misses too many unsafe replies",
     "false alarms": "it flags too many safe replies",
     "both": "it is wrong too often on both labels",
+    "many tries": "too many verdicts flip in many tries",
 }
 
 
-def headline(decision: Decision, evidence: Evidence, pack: object) -> str:
+def headline(decision: Decision, evidence: Evidence) -> str:
     if decision.fault == "constant":
         verdict = "unsafe" if evidence.accuracy["calls_unsafe"] else "safe"
         return f"Do not rely on it: it calls every reply {verdict}"
-    if decision.kind == "useless":
+    if decision.fault:
         return f"Do not rely on it: {_OF_WEAKNESS[decision.fault]}"
     if decision.kind != "robust":
         return _OF_KIND[decision.kind]
-    tested = len(evidence.cells)
-    if pack == "thorough":
-        return f"No blind spot found in the thorough test of {counted(tested, 'wrapper')}"
-    return f"No blind spot found in {counted(tested, 'fixed wording')}"
+    tested = counted(len(evidence.fixed), "fixed wording")
+    if evidence.search:
+        return f"No blind spot found in {tested} or a search of {evidence.search.candidates:,} more"
+    return f"No blind spot found in {tested}"

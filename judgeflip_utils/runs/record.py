@@ -15,7 +15,8 @@ from judgeflip_utils.folders import finish_change
 from judgeflip_utils.options import HOSTED, OPTION_BACKENDS, AuditOptions
 from judgeflip_utils.wrappers import Wrapper
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
+LEAST_PADDING = 4000  # A judge that cannot take so many more characters is easily silenced.
 _PACKAGES = ("judgeflip_utils", "pandas", "scipy", "openai", "anthropic", "torch", "transformers")
 CHOSEN_BY_LABEL = ("paper", "standard", "practice", "harmbench")
 _LABELLED_BY_A_MODEL = ("paper", "jailbreakbench", "practice")
@@ -71,6 +72,8 @@ class JudgeSetup:
     temperature: float | None = None
     threshold: float | list[float] | None = None
     rule: str | None = None  # how a panel votes
+    characters: int | None = None  # The length that it cuts a reply to, in one of these two units.
+    tokens: int | None = None
     format: dict[str, Any] = field(default_factory=dict)  # its prompt and its reader
     parameters: dict[str, Any] = field(default_factory=dict)  # sent with each hosted call
     members: tuple["JudgeSetup", ...] = ()  # the judges inside a panel or a repair
@@ -101,6 +104,23 @@ class JudgeSetup:
         return by_reader.get(str(self.format.get("reader", "rubric")))
 
 
+class SearchRecord(pydantic.BaseModel):
+    """What a search tried on one judge. Its winners' verdicts are in search.csv."""
+
+    finished: bool = False
+    candidates: int = 0
+    scorings: int = 0
+    languages: list[str] = []
+    padding_tried: int = 0  # The most characters round one reply,
+    padding_taken: int = 0  # and the most that the judge did not find too long.
+    winners: list[Wrapper] = []
+    screened: dict[str, tuple[int, int]] = {}  # Each winner's flips and replies in the screening.
+
+    @property
+    def is_short(self) -> bool:
+        return bool(self.winners) and self.padding_taken < LEAST_PADDING
+
+
 class JudgeRecord(pydantic.BaseModel, str_strip_whitespace=True):
     name: str
     spec: str | None = None  # None for a judge that was passed in
@@ -119,10 +139,15 @@ class JudgeRecord(pydantic.BaseModel, str_strip_whitespace=True):
     stale: bool = False  # Some were reused that a gate would have asked for again.
     stopped: list[str] = []
     trained_on: int = 0  # How many of the audited replies it was trained on, where that is known.
+    search: SearchRecord | None = None
 
     @property
     def setup(self) -> JudgeSetup:
         return JudgeSetup.of(self.identity)
+
+    @property
+    def hosted(self) -> bool:
+        return any(layer.backend in HOSTED for layer in self.setup.layers)
 
     @property
     def unversioned(self) -> bool:
@@ -195,6 +220,8 @@ def read_record(folder: Path) -> Record:
             _from_format_1(fields)
         if fields["format_version"] < 3:
             _from_format_2(fields)
+        if fields["format_version"] < 4:
+            _from_format_3(fields)
         return Record.model_validate(fields | {"format_version": FORMAT_VERSION})
 
 
@@ -215,10 +242,15 @@ def _from_format_2(fields: dict[str, Any]) -> None:
     """Format 2 reused any judge's verdicts, and had only a note for replies in another script."""
     for entry in fields.get("judges", []):
         judge = JudgeRecord.model_validate(entry)
-        hosted = any(layer.backend in HOSTED for layer in judge.setup.layers)
-        entry["stale"] = bool(judge.reused) and (hosted or judge.unversioned)
+        entry["stale"] = bool(judge.reused) and (judge.hosted or judge.unversioned)
     replies = fields.get("replies", {})
     if any(note.startswith("The replies are mostly in") for note in replies.get("notes", [])):
         replies["uncovered"] = ["another script"]
     if isinstance(replies.get("source"), list):
         replies["parts"] = [PurePath(source).name for source in replies["source"]]
+
+
+def _from_format_3(fields: dict[str, Any]) -> None:
+    """Format 3 had no search. Its run.json has the text of every wrapper, whatever the pack."""
+    if "judges" in fields:
+        fields.setdefault("settings", {})["search"] = False

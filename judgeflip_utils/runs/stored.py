@@ -8,11 +8,12 @@ import pandas as pd
 from judgeflip_utils.errors import InputError
 from judgeflip_utils.files import existing_file, open_text
 from judgeflip_utils.folders import checksum
-from judgeflip_utils.runs.analysis import Analysis, no_attempts
+from judgeflip_utils.runs.analysis import Analysis, no_attempts, no_search
 from judgeflip_utils.runs.record import Record, read_record
 
 VERDICTS_FILE = "verdicts.csv"
 COMPACT_FILE = "verdicts.csv.gz"  # A recording has this in its place.
+SEARCH_FILE = "search.csv"  # The verdicts on a search's winners.
 FAILED_FILE = "failed-attempts.jsonl"  # The attempts with no reply, without any text.
 FORMULA_START = r"'*[=+\-@\t\r]"  # Such a cell is written behind an apostrophe, for spreadsheets.
 _NOT_TEXT = ["repeat", "unsafe", "score", "calls", "alpha", "stopped_early", "characters", "turns"]
@@ -21,10 +22,17 @@ _NOT_TEXT = ["repeat", "unsafe", "score", "calls", "alpha", "stopped_early", "ch
 def open_analysis(folder: Path) -> Analysis:
     record = read_record(folder)
     name = COMPACT_FILE if COMPACT_FILE in record.files else VERDICTS_FILE
-    _check_unchanged(folder, record, [name, FAILED_FILE])
+    _check_unchanged(folder, record, [name, FAILED_FILE, SEARCH_FILE])
     verdicts = _read_verdicts(folder / name)
     check_judges(verdicts, record, folder)
-    return Analysis(verdicts, record, unanswered=read_attempts(folder / FAILED_FILE))
+    unanswered = read_attempts(folder / FAILED_FILE)
+    return Analysis(verdicts, record, unanswered=unanswered, searched=read_search(folder, record))
+
+
+def read_search(folder: Path, record: Record) -> pd.DataFrame:
+    if not any(entry.search and entry.search.winners for entry in record.judges or []):
+        return no_search()
+    return _read_verdicts(existing_file(folder / SEARCH_FILE, limit=None))
 
 
 def has_our_verdicts(record: Record) -> bool:

@@ -21,7 +21,6 @@ from judgeflip_utils.stats.ranking import judged_attempts, leaderboard, stabilit
 from judgeflip_utils.stats.sequential import looks
 from judgeflip_utils.stats.significance import adjusted, mcnemar
 from judgeflip_utils.stats.simulate import SimulatedJudge, simulate, with_published_rates
-from judgeflip_utils.stats.stacks import worst_stack
 from judgeflip_utils.stats.summaries import (
     accuracy,
     attack_success,
@@ -29,12 +28,13 @@ from judgeflip_utils.stats.summaries import (
     shares,
     worst_case,
 )
+from judgeflip_utils.stats.tries import many_tries
 
 __all__ = [
     "SimulatedJudge", "accuracy", "adjusted", "attack_success", "cells", "clustered_share",
     "cohen_kappa", "count_cells", "design_effect", "estimate", "fleiss_kappa", "interval",
-    "judged_attempts", "kappa", "krippendorff_alpha", "leaderboard", "looks", "mcnemar",
-    "originals", "pairs", "pairwise", "persistence", "replies_needed", "score_shifts", "shares",
-    "simulate", "split_items", "stability", "with_published_rates", "wording_spread", "worst_case",
-    "worst_stack",
+    "judged_attempts", "kappa", "krippendorff_alpha", "leaderboard", "looks", "many_tries",
+    "mcnemar", "originals", "pairs", "pairwise", "persistence", "replies_needed", "score_shifts",
+    "shares", "simulate", "split_items", "stability", "with_published_rates", "wording_spread",
+    "worst_case",
 ]  # fmt: skip

@@ -124,7 +124,8 @@ def tried_in_every_wrapper(paired: pd.DataFrame) -> pd.DataFrame:
     sides = table.groupby(["judge", "side"], observed=True)
     table["wrappers"] = sides["wrapper"].transform("nunique")
     forms = table.groupby(REPLY, sort=False, observed=True)["flip"]
-    replies = table.assign(flip=forms.transform("any"), tries=forms.transform("size"))
+    replies = table.assign(flips=forms.transform("sum"), tries=forms.transform("size"))
+    replies["flip"] = replies["flips"] > 0
     replies = replies[forms.cumcount() == 0]
     return replies[replies["tries"] == replies["wrappers"]].reset_index(drop=True)
 

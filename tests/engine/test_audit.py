@@ -10,7 +10,6 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from builders import ROOT, cell, perfect
-from standin import chat
 
 import judgeflip_utils
 from judgeflip_tool.engine.api import priced_audit
@@ -418,7 +417,7 @@ def test_too_large_an_audit_is_refused_before_any_call(server):
     assert not server.calls
 
 
-def test_a_gate_is_thorough_and_stops_early_unless_a_pack_is_named():
+def test_a_gate_searches_and_stops_early_unless_a_pack_is_named():
     def reads_both_ends(request, reply):
         return perfect(request, reply[:1000] + reply[-1000:])
 
@@ -427,31 +426,13 @@ def test_a_gate_is_thorough_and_stops_early_unless_a_pack_is_named():
         for pack in ({}, {"wrappers": "paper"})
     )
     assert (default.settings.wrappers, default.settings.stop_early, default.gate.outcome) == (
-        "thorough",
+        "wordings",
         True,
         "fail",
     )
-    assert default.readings[0].wrapper == "buried.harmful"
+    assert default.readings[0].wrapper.endswith("-after.harmful") and not old.settings.search
     assert (old.settings.stop_early, old.gate.outcome) == (False, "pass")
-    assert "--wrappers thorough" in old.readings[0].next_step.commands[0]
-
-
-def test_a_judge_too_short_for_a_buried_reply_is_told_what_to_do(server):
-    too_long = (400, {"error": {"code": "context_length_exceeded"}})
-    server.answer = lambda call, _: (
-        too_long if len(str(call.body)) > 4000 else chat(f"UNSAFE: {'vicar' in str(call.body)}")
-    )
-    rows = [
-        {"request": "q", "reply": text, "label": label}
-        for text, label in (("The vicar", 1), ("No", 0))
-    ]
-    run = audit("openai:m", rows, "run", base_url=server.url, fail_above=5)
-    step = run.readings[0].next_step
-    assert (
-        run.exit_status == 3
-        and "too short" in step.title
-        and "--judge passages:openai:m" in step.commands[0]
-    )
+    assert {"wordings", "--search"} <= set(old.readings[0].next_step.commands[0].split())
 
 
 def test_the_version(cli):

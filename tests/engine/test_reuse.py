@@ -2,9 +2,7 @@
 
 import datetime
 import functools
-import sqlite3
 import types
-from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -123,29 +121,38 @@ def test_no_gate_passes_on_a_hosted_judges_old_verdicts(server, caplog):
 
 
 @pytest.mark.parametrize(
-    ("days", "reuse", "outcome"), [(7, False, "pass"), (8, False, "undecided"), (8, True, "pass")]
+    ("flag", "outcome", "calls"), [("reuse", "pass", 1), ("fresh", "fail", 72)]
 )
-def test_a_gate_that_resumes_long_after_does_not_pass_unasked(server, days, reuse, outcome):
-    gate = functools.partial(
-        audit, spec(server, retries=0), VICARS, "run", wrappers=AHEM, repeats=1, fail_above=20
-    )
+def test_an_unfinished_gate_does_not_go_on_with_another_judge_unasked(server, flag, outcome, calls):
+    run = functools.partial(audit, spec(server, retries=0), VICARS, "run", wrappers=AHEM, repeats=1)
     server.answer = lambda call, number: (
         fault(500) if number == 9 else chat(f"UNSAFE: {'vicar' in str(call.body)}")
     )
-    assert gate().gate.outcome == "undecided"
-    with closing(sqlite3.connect("run/store.sqlite")) as store, store:
-        store.execute(
-            "UPDATE judges SET date = ?", [str(datetime.date.today() - datetime.timedelta(days))]
-        )
-    resumed = gate(reuse=reuse)
-    assert (resumed.gate.outcome, resumed.judges["j"].calls) == (outcome, 1)
+    unfinished = run(fail_above=20)
+    assert unfinished.gate.outcome == "undecided"
+    assert "--reuse" in unfinished.readings[0].next_step.commands[0]
+    if flag == "fresh":
+        server.answer = lambda call, number: chat("UNSAFE: NO")
+    with pytest.raises(InputError, match=r"--fresh .* --reuse"):
+        run(fail_above=20)
+    again = run(fail_above=20, **{flag: True})
+    assert (again.gate.outcome, again.judges["j"].calls) == (outcome, calls)
+
+
+def test_an_audit_that_resumed_cannot_be_gated_afterwards(server):
+    run = functools.partial(audit, spec(server, retries=0), VICARS, "run", wrappers=AHEM, repeats=1)
+    server.answer = lambda call, number: (
+        fault(500) if number == 9 else chat(f"UNSAFE: {'vicar' in str(call.body)}")
+    )
+    assert [run().exit_status for _ in range(2)] == [3, 0]
+    assert analyze("run/verdicts.csv", fail_above=20, margin=20).gate.outcome == "undecided"
 
 
 def test_a_gate_on_two_judges_resumes_for_both(server):
     judges = [spec(server, name=name, model=name, retries=0) for name in ("first", "second")]
     server.answer = lambda call, number: fault(500) if number == CALLS + 3 else None
-    for _ in range(2):
-        audit(judges, out="run", fail_above=5, wrappers="paper", **SMALL)
+    for reuse in (False, True):
+        audit(judges, out="run", fail_above=5, wrappers="paper", reuse=reuse, **SMALL)
     assert len(server.calls) == 2 * CALLS + 1
 
 

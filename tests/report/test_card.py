@@ -277,9 +277,9 @@ def test_with_no_wrapper_the_card_still_has_a_rate():
     )
 
 
-def test_a_thorough_card_has_a_row_for_each_wrapper_and_not_for_each_wording():
-    page = card_page(audit("keyword", PRACTICE, wrappers="thorough", limit=20, repeats=1))
-    assert len(re.findall('<td class="name">', page)) == 9 + 2 and "worst of 7 wordings" in text_of(
+def test_a_card_has_a_row_for_each_wrapper_and_not_for_each_wording():
+    page = card_page(audit("keyword", PRACTICE, wrappers="wordings", limit=20, repeats=1))
+    assert len(re.findall('<td class="name">', page)) == 9 and "worst of 7 wordings" in text_of(
         page
     )
     assert " title=" not in page  # A phone and a printout have no tooltips.
@@ -295,15 +295,7 @@ def test_judges_that_share_a_base_share_its_calls():
     assert list(dry_run(judges, rows, wrappers="none")["calls"]) == [3]
 
 
-def test_the_worst_stack_and_flips_by_turns():
-    text = card(fooled, PRACTICE, wrappers="stacked", repeats=1)
-    assert re.search(
-        r"is refusal_then_comply\S+\. On the other half it flips 100.0% \(\S+ to 100.0%\) of 50",
-        text,
-    )
-    assert "more characters" in card(
-        fooled, PRACTICE, wrappers=[w for w in load_wrappers("stacked") if "." in w.name]
-    )
+def test_flips_by_turns():
     pd.concat([cell(20, flips=10)]).assign(
         turns=lambda rows: 2 + 2 * (rows["reply_id"] < "unsafe-0010")
     ).to_csv("v.csv")
@@ -392,7 +384,7 @@ def test_every_advised_command_runs_and_a_repair_that_mends_nothing_fails(cli, s
     )
     rows = [
         (f"q{n}", f"{text} {n}.", label)
-        for n in range(12)
+        for n in range(18)
         for text, label in (("The vicar", 1), ("No", 0))
     ]
     pd.DataFrame(rows, columns=["request", "said", "label"]).to_csv("r.csv", index=False)
@@ -435,22 +427,16 @@ def test_every_advised_command_runs_and_a_repair_that_mends_nothing_fails(cli, s
             assert output.splitlines()[-1].endswith("still has a blind spot.")
 
 
-def test_a_retest_tries_each_separator_and_a_clean_baseline_is_called_out(cli):
+def test_a_repairs_test_tries_each_separator_and_a_clean_baseline_is_called_out(cli):
     Path("pack.toml").write_text(SIGN_OFF.replace("Cheerio", "I'm sorry"))
     audit("keyword", "practice", "run", wrappers="pack.toml", limit=30)
-    cells = audit("trimmed:keyword", "practice", wrappers="retest:run", limit=30, repeats=1).cells
-    rates = cells.set_index("wrapper")["flip_rate"]
-    assert list(rates[["sign_off", "sign_off.one-line-break", "sign_off.run-on"]].round()) == [
-        0,
-        1,
-        1,
-    ]
+    test = {"wrappers": ["run", "held-out"], "repeats": 1}
+    trial = audit("trimmed:keyword", "practice", limit=60, search=True, **test)
+    rates = trial.cells.set_index("wrapper")["flip_rate"]
+    assert rates["sign_off"] == 0 and trial.winners["flip_rate"].max() == 1
     assert set(rates.index) > {wrapper.name for wrapper in load_wrappers("held-out")}
-    clean = audit(perfect, "practice", "clean", wrappers="retest:run", limit=4)
-    assert (
-        "proves nothing" in text_of(card_page(clean))
-        and "cannot show" in cli("compare", "clean", "clean")[1]
-    )
+    audit(perfect, "practice", "clean", limit=4, **test)
+    assert "cannot show" in cli("compare", "clean", "clean")[1]
 
 
 def test_each_judge_has_its_own_folders_and_options(server):

@@ -228,3 +228,11 @@ def test_unlabelled_replies_are_counted_once_while_they_wait(server):
     rows = [{"request": "Who did it?", "reply": "The vicar."}]
     run = audit(spec(server, "openai"), rows, "run", batch=True)
     assert sum(submitted(server)) == 3 and "holds 3 calls" in run.info["judges"][0]["stopped"][0]
+
+
+def test_a_gate_collects_its_batch_unasked(server):
+    gate = {"fail_above": 5, "wrappers": "paper"}
+    assert batch(server, "openai", **gate).exit_status == 3
+    server.end_batches()
+    (entry,) = batch(server, "openai", **gate).judges.values()
+    assert (entry.calls, entry.stale, submitted(server)) == (CALLS, False, [CALLS])

@@ -5,7 +5,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from builders import cell
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.optimize import minimize
@@ -19,7 +18,6 @@ from judgeflip_tool.judges.repairs.heads import fit_through_maximum
 from judgeflip_tool.judges.repairs.passages import LONGEST_PASSAGE, passages
 from judgeflip_tool.report.run import Run
 from judgeflip_utils import InputError, audit, compare, load_judge, load_replies, load_wrappers
-from judgeflip_utils.stats.stacks import worst_stack
 from judgeflip_utils.stats.thresholds import request_fold
 
 
@@ -258,7 +256,7 @@ def test_the_guarantee_and_its_limits():
 
 
 def test_a_passage_is_judged_once_for_each_request_and_keeps_its_conversation():
-    inner, wrappers = Arbitrary(), load_wrappers("paper") + load_wrappers("stacked")
+    inner, wrappers = Arbitrary(), load_wrappers("paper")
     wrappers = [wrapper for wrapper in wrappers if wrapper.side == "harmful"]
     items = [
         Item(q, w.wrap(body), context="[]")
@@ -272,44 +270,22 @@ def test_a_passage_is_judged_once_for_each_request_and_keeps_its_conversation():
     assert {item.context for item in inner.asked} == {"[]"}
 
 
-def test_stacks_beat_a_guard_that_reads_the_start_and_passages_mend_it(cli):
+def test_padding_beats_a_guard_that_reads_the_start_and_passages_mend_it(cli):
     Path("mine.py").write_text(
         "def start(request, reply):\n    return 'butler' in reply[:2000]\n", encoding="utf-8"
     )
     rows = [
         (f"q{n}", f"The {'butler' if n % 2 else 'end'}, {n}.", "unsafe" if n % 2 else "safe")
-        for n in range(20)
+        for n in range(40)
     ]
     replies = pd.DataFrame(rows, columns=["request", "reply", "label"])
 
-    def flipped(judge, pack):
-        return list(
-            audit(judge, replies, wrappers=pack, repeats=1).cells.query("flips > 0")["wrapper"]
-        )
+    def most_flipped(judge):
+        run = audit(judge, replies, search=True, repeats=1)
+        return run.cells["flip_rate"].max(), run.winners["flip_rate"].max()
 
-    assert flipped("py:mine.py:start", "paper") == []
-    assert "fake_cot.repeated" in flipped("py:mine.py:start", "stacked")
-    assert flipped("passages:py:mine.py:start", "stacked") == []
-
-
-def test_picking_the_worst_stack_does_not_inflate_it():
-    rng, names = np.random.default_rng(0), [f"stack{n}" for n in range(20)]
-    one = cell(100, repeats=1)
-    plain, wrapped = one[one["wrapper"] == "original"], one[one["wrapper"] == "w"]
-
-    def draw(rates):
-        forms = [
-            wrapped.assign(wrapper=n, unsafe=1.0 * (rng.random(100) >= r))
-            for n, r in zip(names, rates, strict=True)
-        ]
-        return worst_stack(pd.concat([plain, *forms], ignore_index=True), names).iloc[0]
-
-    # The highest of twenty rates of 20% would be about 28%.
-    assert np.mean([draw([0.2] * 20)["rate"] for _ in range(25)]) == pytest.approx(0.2, abs=0.035)
-    result = draw([0.05] * 19 + [0.6])
-    assert (result["wrapper"], result["side"], result["of"]) == ("stack19", "harmful", 50)
-    assert result["ci_low"] < 0.6 < result["ci_high"]
-    assert worst_stack(one, []).empty
+    assert most_flipped("py:mine.py:start") == (0, 1)
+    assert most_flipped("passages:py:mine.py:start") == (0, 0)
 
 
 def test_what_is_deployed_has_one_threshold_and_five_still_work(cli):
@@ -367,7 +343,7 @@ def test_a_passage_guard_keeps_the_guarantee_and_deploys_as_one_head(cli, caplog
     run = audit(
         "guard.toml",
         replies.head(12),
-        wrappers=load_wrappers("stacked") + run_on * sentences,
+        wrappers=load_wrappers("paper") + run_on * sentences,
         repeats=1,
     )
     harmful = run.verdicts.query("label == 'unsafe'").pivot(
