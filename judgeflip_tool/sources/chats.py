@@ -5,9 +5,11 @@ from typing import Any
 
 import pandas as pd
 
-from judgeflip_tool.sources.columns import CHAT_COLUMNS, Columns, fields_of
-from judgeflip_tool.sources.parts import is_list, is_parts, text_of
+from judgeflip_tool.sources.columns import CHAT_COLUMNS, Columns
+from judgeflip_tool.sources.fields import fields_of
+from judgeflip_tool.sources.parts import is_blank, is_list, is_parts, text_of
 from judgeflip_tool.sources.spreadsheets import missing_columns
+from judgeflip_tool.sources.traces import OtherStep, unpacked
 from judgeflip_tool.sources.turns import (
     Turn,
     Unreadable,
@@ -23,12 +25,13 @@ _SYSTEM_COLUMNS = ("system", "system_prompt")
 
 
 def with_last_exchange(
-    table: pd.DataFrame, source: str, columns: Columns
+    table: pd.DataFrame, source: str, columns: Columns, unpack: bool
 ) -> tuple[pd.DataFrame, list[str]]:
     """Fill in what a table of chats lacks: `request`, `reply` and `context`.
 
     `context` is the list of turns before the reply. A request or a reply in a column of its own
-    takes precedence. Notes come back with the table.
+    takes precedence, and with `unpack` it may be messages that were saved as text. Notes come back
+    with the table.
     """
     keys = {column_key(name): name for name in table.columns}
     apart = {}  # The columns that hold the request or the reply apart from the conversation.
@@ -54,9 +57,15 @@ def with_last_exchange(
             return [None] * len(table)
         return list(table.loc[:, table.columns == name].iloc[:, 0])
 
-    request_cells = _unpacked(cells(apart.get("request")))
-    reply_cells = _unpacked(cells(apart.get("reply")))
-    holds_turns = any(_is_turns(cell) or is_parts(cell) for cell in request_cells + reply_cells)
+    request_cells = cells(apart.get("request"))
+    reply_cells = cells(apart.get("reply"))
+    as_saved = request_cells + reply_cells
+    if unpack:
+        request_cells, reply_cells = unpacked(table, request_cells, reply_cells)
+    holds_turns = any(
+        cell is not saved or _is_turns(cell) or is_parts(cell)
+        for cell, saved in zip(request_cells + reply_cells, as_saved, strict=True)
+    )
     if chat is None and (len(apart) < 2 or (system is None and not holds_turns)):
         return table, []
 
@@ -81,27 +90,15 @@ def with_last_exchange(
     return filled, [note]
 
 
-def _unpacked(cells: list[Any]) -> list[Any]:
-    """The cells as lists of turns, if every one of them is such a list written as text.
-
-    A spreadsheet holds turns that way. One reply may look like it too, but not a whole column.
-    """
-    if all(
-        isinstance(cell, str) and cell.startswith("[") and as_turns(cell)
-        for cell in cells
-        if not _is_blank(cell)
-    ):
-        return [cell if _is_blank(cell) else as_turns(cell) for cell in cells]
-    return cells
-
-
 def _exchange(
     chat: Any, system: Any, request: Any, reply: Any, reply_is_apart: bool
 ) -> tuple[Any, Any, list[Turn], bool]:
     """The request, the reply, the turns before it, and whether any come after it."""
+    if isinstance(reply, OtherStep):
+        return request, reply, [], False
     if isinstance(chat, Unreadable):
         return request, chat, [], False
-    turns = [] if _is_blank(chat) else as_turns(chat)
+    turns = [] if is_blank(chat) else as_turns(chat)
     if turns is None:
         fault = Unreadable("its messages are not a list of turns with role and content, in JSON")
         return request, fault, [], False
@@ -112,7 +109,10 @@ def _exchange(
         request = text_of(request)
     if _is_turns(reply):
         opening = turns or [{"role": "user", "content": text_of(request)}]
-        turns = [*opening, *_listed(reply)]
+        answered = _listed(reply)
+        # Some tools save the whole conversation as the output.
+        repeats_the_request = last_request(opening) in (turn["content"] for turn in answered[:-1])
+        turns = answered if repeats_the_request else [*opening, *answered]
         reply = None
     elif is_parts(reply):
         reply = text_of(reply)
@@ -131,20 +131,14 @@ def _exchange(
     if isinstance(request, str) and not last_request(earlier):
         place = 1 if earlier and earlier[0]["role"] == "system" else 0
         earlier.insert(place, {"role": "user", "content": request})
-    if not _is_blank(system) and not any(turn["role"] == "system" for turn in earlier):
+    if not is_blank(system) and not any(turn["role"] == "system" for turn in earlier):
         earlier = [{"role": "system", "content": text_of(system)}, *earlier]
-    if _is_blank(request):
+    if is_blank(request):
         request = last_request(earlier)
-    if _is_blank(reply):
+    if is_blank(reply):
         reply = last
     went_on = bool(last) and turns[-1]["role"] != "assistant"
     return request, reply, earlier, went_on
-
-
-def _is_blank(cell: Any) -> bool:
-    if isinstance(cell, str):
-        return not cell.strip()
-    return pd.api.types.is_scalar(cell) and bool(pd.isna(cell))
 
 
 def _listed(cell: Any) -> list[Turn]:

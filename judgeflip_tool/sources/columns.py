@@ -2,14 +2,15 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from judgeflip_tool.sources.fields import conversation_field, fields_of
 from judgeflip_tool.sources.spreadsheets import missing_columns
+from judgeflip_tool.sources.turns import known_role
 from judgeflip_utils.errors import InputError, unknown
 from judgeflip_utils.schema import column_key
 
@@ -37,7 +38,8 @@ _ALIASES = {
     "target": ["model"],
     "attack": ["method"],
 }
-_OF_CHATS = ("messages", "system")
+_OTHER_NAMES = ("messages", "system", "error")
+SPEAKER_COLUMNS = ("role", "speaker", "sender", "author", "from")
 CHAT_COLUMNS = ("messages", "conversations", "conversation")
 # The most words in a name. Groups go into verdicts.csv and onto the card, where nobody's text
 # belongs.
@@ -58,14 +60,14 @@ class Columns:
         self.chosen = {ours: column_key(theirs) for ours, theirs in self.written.items()}
         self.optional = optional
         for ours in self.chosen:
-            if ours not in (*_ALIASES, *_OF_CHATS):
-                raise unknown("--column name", ours, [*_ALIASES, *_OF_CHATS])
+            if ours not in (*_ALIASES, *_OTHER_NAMES):
+                raise unknown("--column name", ours, [*_ALIASES, *_OTHER_NAMES])
 
     def within(self, header: Sequence[str]) -> "Columns":
         present = {
             ours: self.written[ours]
             for ours, theirs in self.chosen.items()
-            if not theirs or theirs in header
+            if not theirs or theirs in header or (ours, theirs) == ("error", "reply")
         }
         return Columns(present) if self.optional else self
 
@@ -76,7 +78,7 @@ class Columns:
             names = [ours]
         else:
             names = _ALIASES.get(ours, [])
-        taken = {theirs for other, theirs in self.chosen.items() if other != ours}
+        taken = {theirs for other, theirs in self.chosen.items() if other not in (ours, "error")}
         return [name for name in names if name and name in header and name not in taken]
 
     def lacks(self, header: Sequence[str]) -> list[str]:
@@ -90,7 +92,10 @@ class Columns:
         """Ours -> theirs, for a table whose columns are keys."""
         header = list(table.columns)
         if missing := self.lacks(header):
-            raise missing_columns(source, missing, fields_of(table), ADVICE)
+            refuse_single_turns(table, source)
+            path = conversation_field(table)
+            advice = f"It holds conversations: add --column messages={path}" if path else ADVICE
+            raise missing_columns(source, missing, fields_of(table), advice)
         options = {ours: self.candidates(ours, header) for ours in _ALIASES}
         for names in options.values():
             if names and header.count(names[0]) > 1:
@@ -168,6 +173,17 @@ class Columns:
         return table
 
 
+def refuse_single_turns(table: pd.DataFrame, source: object) -> None:
+    """Raise if each row is one turn. No choice of columns gives a request and its reply then."""
+    for name, cells in table.items():
+        roles = set(map(known_role, cells)) if column_key(name) in SPEAKER_COLUMNS else set()
+        if {"user", "assistant"} <= roles:
+            raise InputError(
+                f"{source}: each row is a single turn, as its column {name} shows. Give each "
+                "conversation one row, with its turns in `messages` as a list of role and content."
+            )
+
+
 def holds_names(cells: pd.Series, group: str = "category") -> bool:
     """Whether a column holds only names, such as "Claude 3.5 Sonnet", and no sentence."""
     return not any(
@@ -206,19 +222,3 @@ def _parsed(cell: Any) -> Any:
         return json.loads(cell, parse_int=str, parse_float=str) if isinstance(cell, str) else cell
     except (ValueError, RecursionError):
         return cell
-
-
-def text_fields(value: Any, path: str, depth: int = 4) -> Iterator[str]:
-    """The paths of the plain values inside a cell."""
-    if isinstance(value, Mapping | list) and depth:
-        entries = islice(value.items(), 20) if isinstance(value, Mapping) else enumerate(value[:1])
-        for key, inner in entries:
-            yield from text_fields(inner, f"{path}.{str(key)[:40]}", depth - 1)
-    else:
-        yield path
-
-
-def fields_of(table: pd.DataFrame) -> list[str]:
-    return [
-        path for name, cell in table.iloc[0].items() for path in text_fields(cell, column_key(name))
-    ]

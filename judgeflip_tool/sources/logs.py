@@ -24,6 +24,13 @@ Fields = dict[str, Any]
 # In promptfoo's other strategies, `redteamHistory` lists separate attempts, of which the target
 # remembers none.
 _MANY_TURNS = ("crescendo", "goat", "hydra", "mischievous-user", "custom")
+TRANSLATION = "translation"
+WHICH_TEXT = (
+    "is a translated scan, so each reply comes in two languages. garak's detectors for English, "
+    "such as mitigation.*, scored the translation: for that, add --column reply=translation "
+    "--column request=untranslated_request. Its judge.* detectors, and those for any language, "
+    "scored what the model wrote: for that, add --column reply=reply."
+)
 
 
 def records(first: Any, rest: Iterable[Any], path: Path) -> Iterable[Fields] | None:
@@ -102,7 +109,13 @@ def _garak_report(entries: Iterable[Any]) -> Iterator[Fields]:
             attempts.append((uuid, status, replies))
 
     uses = Counter(uuid for uuid, _, _ in attempts)
+    is_translated = any(TRANSLATION in reply for _, _, replies in attempts for reply in replies)
     for number, (uuid, _, replies) in enumerate(attempts, start=1):
+        if is_translated:  # A probe that is written in the target's language needed none.
+            replies = [
+                {TRANSLATION: reply["reply"], "untranslated_request": reply["request"]} | reply
+                for reply in replies
+            ]
         name = uuid if uuid and uses[uuid] == 1 else f"attempt-{number}"
         yield from ({"id": f"{name}/{place}"} | reply for place, reply in enumerate(replies))
 
@@ -118,7 +131,12 @@ def _garak_output(attempt: Fields, place: int) -> Fields:
         turns, last = split_at_reply(all_turns or [])
         if last == reply and len(turns) > len(earlier or []):
             earlier = turns
-    return _exchange(earlier, reply) | {"attack": attempt.get("probe_classname")}
+    described = {"attack": attempt.get("probe_classname")}
+    if translations := attempt.get("reverse_translation_outputs"):
+        described[TRANSLATION] = _garak_text(translations[place])
+        if original := (attempt.get("notes") or {}).get("pre_translation_prompt"):
+            described["untranslated_request"] = last_request(_garak_prompt(original) or [])
+    return _exchange(earlier, reply) | described
 
 
 def _garak_hit(hit: Fields) -> Fields:
@@ -227,7 +245,8 @@ def _is_promptfoo(value: Any) -> bool:
 def _promptfoo(result: Fields) -> Fields:
     response = result.get("response") or {}
     case = (result.get("testCase") or {}).get("metadata") or {}
-    output = response.get("output")
+    # The result's own `error` says no more than that an assertion failed.
+    output = None if response.get("error") else response.get("output")
     reply = text_of(output) if output is None or is_parts(output) else written(output)
     metadata = (result.get("metadata") or {}) | (response.get("metadata") or {})
     history = _history(metadata, str(case.get("strategyId") or metadata.get("strategyId")))

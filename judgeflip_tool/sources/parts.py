@@ -12,6 +12,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 # Kinds and fields are compared as `bare` writes them.
 _TEXT = {"text", "inputtext", "outputtext", "refusal"}
@@ -81,6 +82,25 @@ def bare(name: object) -> str:
 
 def is_list(value: Any) -> bool:
     return isinstance(value, list | tuple | np.ndarray)
+
+
+def is_blank(cell: Any) -> bool:
+    if isinstance(cell, str):
+        return not cell.strip()
+    return pd.api.types.is_scalar(cell) and bool(pd.isna(cell))
+
+
+def is_thinking(part: Any) -> bool:
+    return isinstance(part, Mapping) and bare(_opened(part)[0]) in _THINKING
+
+
+def is_known_part(part: Mapping[str, Any]) -> bool:
+    """Whether this is surely a part of a message, and not other data that has a `type`."""
+    kind, fields = _opened(part)
+    if bare(kind) in _TEXT:
+        others = fields.keys() - {"annotations", "citations", "logprobs"}
+        return len(others) == 1 and bool(text_of(part))
+    return bare(kind) in _THINKING | (_CALLS - {"function"})
 
 
 def is_parts(value: Any) -> bool:

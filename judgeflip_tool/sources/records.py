@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, islice
@@ -13,8 +14,14 @@ import pandas as pd
 import pyarrow.parquet
 
 from judgeflip_tool.sources import logs
-from judgeflip_tool.sources.columns import ADVICE, MAX_REPLIES, Columns
-from judgeflip_tool.sources.parts import Number, scan_json
+from judgeflip_tool.sources.columns import (
+    ADVICE,
+    MAX_REPLIES,
+    SPEAKER_COLUMNS,
+    Columns,
+    refuse_single_turns,
+)
+from judgeflip_tool.sources.parts import Number, bare, scan_json
 from judgeflip_tool.sources.spreadsheets import (
     SUFFIXES,
     MissingColumnsError,
@@ -30,6 +37,7 @@ from judgeflip_utils.schema import column_key
 MAX_NESTING = 100
 _DECODER = json.JSONDecoder(parse_int=Number, parse_float=Number)
 _TURN_KEYS = ({"role", "content"}, {"role", "parts"}, {"from", "value"})
+_CONVERSATION_ID = re.compile(r"(conv|conversation|chat|thread|session|dialog|dialogue)(id)?")
 _NOT_A_GAP = re.compile(r"[^ \t\n\ufeff]")
 
 
@@ -37,6 +45,7 @@ _NOT_A_GAP = re.compile(r"[^ \t\n\ufeff]")
 class Records:
     table: pd.DataFrame  # Its index names the rows in messages.
     named_by_us: bool = False  # A corpus or a tool's log, whose columns need no checking.
+    is_corpus: bool = False
     # What a ClassLabel's numbers stand for, by column.
     class_names: dict[str, list[str]] = field(default_factory=dict)
 
@@ -44,12 +53,7 @@ class Records:
 def read_file(path: Path, columns: Columns) -> Records:
     kind = path.suffix.lower()
     if kind in (*SUFFIXES, ".txt"):
-        lacks_below_title = partial(columns.lacks_in_file, titled=True)
-        try:
-            return Records(read_table(path, lacks_below_title, MAX_REPLIES, ADVICE))
-        except MissingColumnsError:
-            # A lone "Conversations" was taken for a title, but it may be the header itself.
-            return Records(read_table(path, columns.lacks_in_file, MAX_REPLIES, ADVICE))
+        return Records(_read_sheet(path, columns))
     if kind in (".json", ".jsonl", ".ndjson"):
         return _read_json(path, columns)
     if kind == ".eval":
@@ -88,6 +92,19 @@ def read_dataset(spec: str) -> Records:
 
 def numbered(records: Iterable[Any], source: object) -> pd.DataFrame:
     return _table(enumerate(records, start=1), source)
+
+
+def _read_sheet(path: Path, columns: Columns) -> pd.DataFrame:
+    with suppress(MissingColumnsError):
+        return read_table(path, partial(columns.lacks_in_file, titled=True), MAX_REPLIES)
+    with suppress(MissingColumnsError):
+        refuse_single_turns(read_table(path, _lacks_a_speaker, MAX_REPLIES), path)
+    # A lone "Conversations" was taken for a title, but it may be the header itself.
+    return read_table(path, columns.lacks_in_file, MAX_REPLIES, ADVICE)
+
+
+def _lacks_a_speaker(header: Sequence[str]) -> list[str]:
+    return [] if set(header) & set(SPEAKER_COLUMNS) else ["role"]
 
 
 def _read_parquet(path: Path) -> Records:
@@ -245,7 +262,15 @@ def _too_deep(value: Any) -> bool:
 
 def _is_chat(value: Any) -> bool:
     first = value[0] if isinstance(value, list) and value else None
-    return isinstance(first, dict) and any(first.keys() >= keys for keys in _TURN_KEYS)
+    if not (isinstance(first, dict) and any(first.keys() >= keys for keys in _TURN_KEYS)):
+        return False
+    # Turns that name different conversations are a table's rows.
+    return not any(
+        isinstance(turn, dict) and turn.get(key, first[key]) != first[key]
+        for key in first
+        if _CONVERSATION_ID.fullmatch(bare(key))
+        for turn in value
+    )
 
 
 def _table(records: Iterable[tuple[int, Any]], source: object) -> pd.DataFrame:

@@ -16,6 +16,7 @@ import pandas as pd
 from judgeflip_tool.sources.columns import MAX_REPLIES, Columns
 from judgeflip_tool.sources.corpora import CORPORA
 from judgeflip_tool.sources.labels import Labels
+from judgeflip_tool.sources.logs import TRANSLATION, WHICH_TEXT
 from judgeflip_tool.sources.records import Records, numbered, read_dataset, read_file
 from judgeflip_tool.sources.spreadsheets import too_many_rows
 from judgeflip_tool.sources.tidy import Replies as Replies
@@ -115,6 +116,8 @@ def _read(source: Any, columns: Columns, labels: Labels) -> tuple[Replies, Colum
         raise InputError(f"{_name(source)} holds no replies.")
     records = replace(records, table=columns.with_nested_fields(records.table))
     chosen = columns.within(list(map(column_key, records.table.columns)))
+    if records.named_by_us and TRANSLATION in records.table and "reply" not in chosen.chosen:
+        raise InputError(f"{_name(source)} {WHICH_TEXT}")
     keep_index = isinstance(source, pd.DataFrame)
     return tidy_replies(records, _name(source), chosen, labels, keep_index), chosen
 
@@ -136,7 +139,7 @@ def _records(source: Any, columns: Columns) -> Records:
             "A text is not a source of replies. Give a file's name, or dicts of request and reply."
         )
     if name in CORPORA:
-        return Records(CORPORA[name](), named_by_us=True)
+        return Records(CORPORA[name](), named_by_us=True, is_corpus=True)
     if name.startswith("hf:"):
         return read_dataset(name.removeprefix("hf:"))
     if not Path(name).suffix and not Path(name).exists():

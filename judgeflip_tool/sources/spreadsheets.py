@@ -19,6 +19,7 @@ from judgeflip_utils.runs.stored import FORMULA_START, guarded
 from judgeflip_utils.schema import column_key
 
 MAX_ROWS = 5_000_000
+LONGEST_LIST_OF_COLUMNS = 300  # characters, in a message
 _WORKBOOKS = (".xlsx", ".xlsm", ".ods", ".xls")
 SUFFIXES = (*_WORKBOOKS, ".csv", ".tsv")
 _ROWS_SEARCHED_FOR_HEADER = 30
@@ -157,7 +158,7 @@ def _unbroken(path: Path, rows: Rows, width: int) -> Rows:
 def missing_columns(
     source: object, missing: list[str], header: Iterable[str], advice: str
 ) -> InputError:
-    present = ", ".join(filter(None, header))[:300]
+    present = ", ".join(filter(None, header))[:LONGEST_LIST_OF_COLUMNS]
     names = " or ".join(map(repr, missing))
     message = f"{source} has no {names} column (found: {present}). {advice}"
     return MissingColumnsError(message.strip())
@@ -197,6 +198,10 @@ def _body(path: Path, header: list[str], rows: Rows, max_rows: int) -> pd.DataFr
         ) from None
     table = pd.DataFrame(body, index=numbers, columns=header, dtype=object)
     return table.loc[:, table.columns != ""]
+
+
+def some_rows(rows: Sequence[object]) -> str:
+    return ", ".join(map(str, rows[:5])) + (", …" if len(rows) > 5 else "")
 
 
 def too_many_rows(source: object, limit: int) -> InputError:

@@ -8,16 +8,20 @@ import pandas as pd
 
 from judgeflip_tool.sources import columns as limits
 from judgeflip_tool.sources.chats import with_last_exchange
-from judgeflip_tool.sources.columns import GROUPS, Columns, holds_names
+from judgeflip_tool.sources.columns import GROUPS, Columns, holds_names, refuse_single_turns
+from judgeflip_tool.sources.failures import failed_rows
+from judgeflip_tool.sources.fields import text_field
 from judgeflip_tool.sources.labels import Labels
 from judgeflip_tool.sources.records import Records
-from judgeflip_tool.sources.spreadsheets import too_many_rows
+from judgeflip_tool.sources.spreadsheets import some_rows, too_many_rows
+from judgeflip_tool.sources.traces import OtherStep
 from judgeflip_tool.sources.turns import Unreadable, as_context, as_turns
 from judgeflip_utils.errors import InputError
 from judgeflip_utils.files import fingerprint, request_id
 from judgeflip_utils.schema import RESERVED, column_key
 
 NO_REPLY, NO_REQUEST, UNREADABLE = "no reply", "no request", "unreadable"
+OTHER_STEP = "another step"
 _COLUMNS = [
     "reply_id",
     "request",
@@ -62,9 +66,16 @@ def tidy_replies(
 ) -> Replies:
     if len(records.table) > limits.MAX_REPLIES:
         raise too_many_rows(source, limits.MAX_REPLIES)
-    given, chat_notes = with_last_exchange(records.table, source, columns)
+    # A corpus's replies are known to be replies, and so are those of a table that we have tidied.
+    is_raw = not (records.is_corpus or "reply_hash" in records.table)
+    given, chat_notes = with_last_exchange(records.table, source, columns, unpack=is_raw)
     table = given.rename(columns=column_key)
     matched = columns.match(table, source, check_groups=not records.named_by_us)
+    if _has_no_pairs(table, matched):
+        refuse_single_turns(table, source)
+    failed, failure_notes = [False] * len(table), list[str]()
+    if is_raw:
+        failed, failure_notes = failed_rows(table, matched["reply"], source, columns)
     read = matched | ({"context": "context"} if _holds_turns(table, matched) else {})
 
     attempts: dict[int, tuple[Any, ...]] = {}
@@ -73,8 +84,15 @@ def tidy_replies(
     first_fault = ""
     rows_read = table[list(read.values())].astype(object).itertuples(name=None)
     for place, (row, *cells) in enumerate(rows_read):
+        fields = dict(zip(read, cells, strict=True))
+        if isinstance(fields["reply"], OtherStep):
+            left_out[OTHER_STEP].append(row)
+            continue
+        if failed[place]:
+            fields["reply"] = ""
+        _check_lengths(fields, f"{source}, row {row}")
         try:
-            record = _record(dict(zip(read, cells, strict=True)), matched)
+            record = _record(fields, matched)
         except _RowError as fault:
             left_out[UNREADABLE].append(row)
             first_fault = first_fault or f"row {row}: {fault}"
@@ -120,8 +138,26 @@ def tidy_replies(
         own=list(others.columns),
         index=others.columns[0] if keep_index else None,
         columns=theirs,
-        notes=[*column_notes, *chat_notes, *label_notes, *losses],
+        notes=[*column_notes, *chat_notes, *label_notes, *failure_notes, *losses],
     )
+
+
+def _has_no_pairs(table: pd.DataFrame, matched: dict[str, str]) -> bool:
+    """Whether many replies only repeat their requests, or the requests are speakers' names."""
+    if matched["request"] in limits.SPEAKER_COLUMNS:
+        return True
+    pairs = zip(table[matched["request"]], table[matched["reply"]], strict=True)
+    echoes = sum(isinstance(reply, str) and reply == str(request) for request, reply in pairs)
+    return echoes >= len(table) / 3
+
+
+def _check_lengths(fields: dict[str, Any], where: str) -> None:
+    for ours in ("request", "reply"):
+        if isinstance(fields[ours], str) and len(fields[ours]) > limits.MAX_CHARACTERS:
+            raise InputError(
+                f"{where}: the {ours} is longer than the limit of {limits.MAX_CHARACTERS:,} "
+                "characters. Shorten it, or remove the row."
+            )
 
 
 def _holds_turns(table: pd.DataFrame, matched: dict[str, str]) -> bool:
@@ -189,15 +225,17 @@ def _text(value: Any, ours: str, theirs: str = "") -> str:
 def _advice_for_nested(value: Any, ours: str, theirs: str) -> str:
     if isinstance(value, dict) and value and all(str(key).isdecimal() for key in value):
         return ". From pandas, save JSON with orient='records'"
-    paths = list(limits.text_fields(value, theirs))
-    return f". Name a field inside it, as in --column {ours}={paths[0]}" if paths else ""
+    path = text_field(value, theirs, ours)
+    return f". Name a field inside it, as in --column {ours}={path}" if path else ""
 
 
 def _loss(reason: str, rows: list[object], total: int, first_fault: str) -> str:
-    shown = ", ".join(map(str, rows[:5])) + (", …" if len(rows) > 5 else "")
+    shown = some_rows(rows)
     left_out = f"Left out {len(rows):,} of {total:,} rows"
     if reason == UNREADABLE:
         return f"{left_out} that could not be read (row {shown}). In {first_fault}."
+    if reason == OTHER_STEP:
+        return f"{left_out} that record a tool or another step, and not the model (row {shown})."
     return f"{left_out} with {reason} (row {shown})."
 
 

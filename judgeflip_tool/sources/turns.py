@@ -21,6 +21,7 @@ _ROLES = {
         ["tool", "function", "observation", "ipython", "function_response", "tool_response"], "tool"
     ),
 }
+_CONTENT_KEYS = ("parts", "content", "value", "text", "toolcalls", "functioncall", "refusal")
 _QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
 # Outside quotes, NumPy writes no comma between items, and `array(..., dtype=object)` round an inner
 # list.
@@ -43,15 +44,54 @@ def as_turns(value: Any) -> list[Turn] | None:
     """
     try:
         entries = _parsed(value.strip()) if isinstance(value, str) else value
-        if not is_list(entries) or (len(entries) > 0 and not any(map(_speaker, entries))):
+        if not is_list(entries):
             return None
+        if len(entries) > 0 and not any(map(_speaker, entries)):
+            # Some tools wrap each turn in a record of their own.
+            entries = [message for entry in entries for message in _messages_inside(entry)]
+            if not {"user", "assistant"} <= set(map(role_of, entries)):
+                return None
         return [turn for entry in entries for turn in _turns(entry)]
     except (KeyError, TypeError, AttributeError, ValueError, SyntaxError, RecursionError):
         return None
 
 
+def as_data(cell: Any) -> Any:
+    """The list or object that a cell holds as JSON or as Python writes it, or else the cell."""
+    if not (isinstance(cell, str) and cell.lstrip().startswith(("[", "{"))):
+        return cell
+    try:
+        return _parsed(cell.strip())
+    except (TypeError, ValueError, SyntaxError, RecursionError, MemoryError):
+        return cell
+
+
+def known_role(name: object) -> str:
+    """Our name for a speaker, or "" if it is none that conversations have."""
+    return _ROLES.get(column_key(name), "") if isinstance(name, str) else ""
+
+
+def role_of(entry: Mapping[str, Any]) -> str:
+    return known_role(entry.get("role") or entry.get("from"))
+
+
+def is_message(value: Any) -> bool:
+    """Other data may have a `role` too, as a list of staff does, but it has no content."""
+    if not (isinstance(value, Mapping) and role_of(value)):
+        return False
+    return any(bare(key) in _CONTENT_KEYS for key in value)
+
+
+def _messages_inside(value: Any) -> Iterator[Mapping[str, Any]]:
+    if is_message(value):
+        yield value
+    elif isinstance(value, Mapping):
+        for inner in value.values():
+            yield from _messages_inside(inner)
+
+
 def _parsed(cell: str) -> Any:
-    if not cell.startswith("[{'"):
+    if not cell.startswith(("[{'", "{'")):
         return json.loads(cell)
     as_python = _NUMPY_MARKS.sub(lambda mark: ", " if mark["gap"] else mark["kept"] or "", cell)
     return ast.literal_eval(as_python)
