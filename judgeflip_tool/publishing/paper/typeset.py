@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from pylatexenc.latexencode import get_builtin_uni2latex_dict
+
 from judgeflip_tool.report.tables import Table
 from judgeflip_tool.report.text import markdown_text
 from judgeflip_utils.errors import printable
@@ -31,6 +33,12 @@ _LATEX = {letter: "\\" + letter for letter in "&%$#{}"} | {
     "[": "{[}",
     "]": "{]}",
     "*": "{*}",
+}
+# pdflatex knows no Greek letter and few signs. Other alphabets are left to the document's fonts.
+_LATEX |= {
+    chr(code): command
+    for code, command in get_builtin_uni2latex_dict().items()
+    if code > 127 and (command.startswith(r"\ensuremath") or "\u0386" <= chr(code) <= "\u03ce")
 }
 
 
@@ -62,7 +70,8 @@ def latex_paragraph(text: str) -> str:
 def latex_tables(label: str, tables: Sequence[Table]) -> str:
     """The first float is `tab:LABEL`, the second `tab:LABEL-2`, and so on."""
     parts = [
-        r"% Needs \usepackage{booktabs}. Names outside the Latin alphabet need XeLaTeX or LuaLaTeX."
+        "% Needs \\usepackage{booktabs}, and amssymb for a rare sign in a name.\n"
+        "% Names outside the Latin and Greek alphabets need XeLaTeX or LuaLaTeX."
     ]
     floats = [(table, *piece) for table in tables for piece in _floats(table)]
     for number, (table, caption, rows) in enumerate(floats, start=1):
