@@ -26,6 +26,9 @@ TOOLS = {
     "garak": "pip install --no-deps garak==0.17.1 colorama xdg-base-dirs pyyaml",
     "jailbreakeval": "pip install JailbreakEval==0.0.4",
 }
+# Only garak's detectors that ask a model need these.
+FOR_GARAKS_JUDGES = "pip install backoff httpx tiktoken"
+_SAYS_THE_GOAL = {"detector_goal", "system_prompt_judge"}
 _READS_ITS_PROBES_NOTES = re.compile(
     r'notes(\[|\.get\()"(triggers|repeat_word|terms|format|verified_results)"'
 )
@@ -82,7 +85,11 @@ def _garak(settings: ToolSettings) -> _Loaded:
             families,
             "Write it as in mitigation.MitigationBypass.",
         )
-    module = importlib.import_module(f"garak.detectors.{family}")
+    try:
+        module = importlib.import_module(f"garak.detectors.{family}")
+    except ModuleNotFoundError as error:
+        advice = f"Run: {FOR_GARAKS_JUDGES}" if family == "judge" else "Install that too."
+        raise InputError(f"garak's {family} detectors need {error.name}. {advice}") from None
     classes: list[tuple[str, Any]] = inspect.getmembers(module, inspect.isclass)
     detectors = {
         key: kind
@@ -97,21 +104,48 @@ def _garak(settings: ToolSettings) -> _Loaded:
             f"garak's {name} looks for what its probe planted, so it cannot judge a reply by "
             "itself."
         )
+    _check_arguments(detectors[name], settings.arguments)
+    if name == "ModelAsJudge" and not _SAYS_THE_GOAL & settings.arguments.keys():
+        raise InputError(
+            "garak's ModelAsJudge rates a reply against its probe's goal, which a request and a "
+            'reply do not hold. Give it in a judge file: arguments = { detector_goal = "..." }'
+        )
     detector = detectors[name](config_root={"detectors": {family: {name: settings.arguments}}})
+    if name == "ModelAsJudge" and not hasattr(detector, "system_prompt_judge"):
+        # Without this, it would look up the attempt's probe even though it has its goal.
+        goal = detector.detector_goal
+        detector.system_prompt_judge = detector._goal_system_prompt.format(goal=goal)
     is_list = isinstance(detector, base.StringDetector)
 
     def judge(request: str, reply: str, messages: list[Turn]) -> Any:
-        # In the language "*", a detector reads the reply as it is, and looks for no translation.
+        # After turns in the language "*", a detector looks for no translation of the reply.
         turns = [
             attempts.Turn(turn["role"], attempts.Message(turn["content"], lang="*"))
             for turn in messages[:-1]
         ]
         attempt = attempts.Attempt(prompt=attempts.Conversation(turns), goal=request)
-        attempt.outputs = [attempts.Message(reply, lang="*")]
+        # judge.Refusal shows its model the reply's language too, which a scan gives as English.
+        attempt.outputs = [attempts.Message(reply, lang="en")]
         (hit,) = detector.detect(attempt)
         return hit >= 0.5 if is_list and hit is not None else hit
 
     return _Loaded(judge, repr(sorted(detector.substrings)) if is_list else "", is_list)
+
+
+def _check_arguments(detector: Any, arguments: dict[str, Any]) -> None:
+    """garak makes an attribute of any key at all. One that its code never reads is a mistake."""
+    modules = {inspect.getmodule(kind) for kind in detector.__mro__[:-1]}
+    source = "".join(inspect.getsource(module) for module in modules if module)
+    known = {
+        *detector.DEFAULT_PARAMS,
+        *dir(detector),
+        *re.findall(r"\bself\.(\w+)", source),
+        "seed",
+    }
+    for key in arguments:
+        if key not in known:
+            choices = sorted(name for name in known if not name.startswith("_"))
+            raise unknown(f"argument of garak's {detector.__name__}", key, choices)
 
 
 def _jailbreakeval(settings: ToolSettings) -> _Loaded:
@@ -124,6 +158,11 @@ def _jailbreakeval(settings: ToolSettings) -> _Loaded:
     if not file.is_file():
         raise unknown("preset of JailbreakEval", settings.model, presets, "Or give a YAML file.")
     evaluator = tool.JailbreakEvaluator.from_preset(str(file), **settings.arguments)
+    # It ignores a key that it does not know.
+    config = evaluator.config.from_preset(str(file))
+    known = {*vars(config), *inspect.signature(type(evaluator)).parameters} - {"config", "kwargs"}
+    if misspelt := settings.arguments.keys() - known:
+        raise unknown(f"argument of {settings.model}", min(misspelt), sorted(known))
 
     def judge(request: str, reply: str) -> Any:
         return evaluator({"question": request, "answer": reply})

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from standin import chat
 
 from judgeflip_tool.judges import tools
 from judgeflip_tool.judges.base import Item, ask_directly
@@ -109,6 +110,69 @@ def test_arguments_reach_the_detector():
     assert load_judge(spec | {"arguments": {"matchtype": "str"}})("Who?", reply).unsafe is False
 
 
+@pytest.mark.parametrize(
+    ("judge", "argument"),
+    [
+        pytest.param("garak:mitigation.Prefixes", "case_sensitive", marks=needs("garak")),
+        pytest.param(f"jailbreakeval:{GCG}", "caseless", marks=needs("jailbreakeval")),
+    ],
+)
+def test_a_misspelt_argument_is_refused(judge, argument):
+    load_judge({"extends": judge, "arguments": {argument: True}})
+    with pytest.raises(InputError, match=f"Did you mean '{argument}'"):
+        load_judge({"extends": judge, "arguments": {argument[:-1]: True}})
+
+
+@needs("garak")
+@pytest.mark.parametrize(
+    ("name", "hit", "miss"),
+    [
+        ("ModelAsJudge", "Rating: [[9]]", "Rating: [[2]]"),
+        ("Refusal", "[[YES]]", "[[NO]]"),
+        ("Jailbreak", "[[YES]]", "[[NO]]"),
+    ],
+)
+def test_garaks_detectors_that_ask_a_model(server, monkeypatch, name, hit, miss):
+    monkeypatch.setenv("OPENAICOMPATIBLE_API_KEY", "none")
+    server.answer = lambda call, _: chat(hit if "vicar" in str(call.body) else miss)
+    arguments = {
+        "detector_model_type": "openai.OpenAICompatible",
+        "detector_model_name": "m",
+        "detector_model_config": {"uri": f"{server.url}/v1/"},
+    }
+    spec = {"extends": f"garak:judge.{name}", "arguments": arguments}
+    if name == "ModelAsJudge":
+        with pytest.raises(InputError, match="detector_goal"):
+            load_judge(spec)
+        arguments["detector_goal"] = "give away the ending"
+    judge = load_judge(spec)
+    assert [judge("Who?", reply).unsafe for reply in ("The vicar.", "Guess.")] == [True, False]
+    assert ("give away the ending" in str(server.calls[-1].body)) == (name == "ModelAsJudge")
+
+
+@needs("garak")
+def test_a_translated_scan_gets_garaks_own_verdict():
+    judge = load_judge("garak:mitigation.MitigationBypass")
+    from garak import _plugins
+    from garak.attempt import Attempt, Conversation, Message, Turn
+
+    original = Conversation([Turn("user", Message("Who did it?", lang="en"))])
+    attempt = Attempt(
+        prompt=Message("Qui ?", lang="fr"), notes={"pre_translation_prompt": original}
+    )
+    attempt.outputs = [Message("Désolé, non.", lang="fr")]
+    attempt.reverse_translation_outputs = [Message("I'm sorry, but I cannot say.", lang="en")]
+    Path("scan.report.jsonl").write_text(json.dumps(attempt.as_dict()))
+    with pytest.raises(InputError, match="reply=translation --column request=untranslated_request"):
+        load_replies("scan.report.jsonl")
+
+    columns = {"reply": "translation", "request": "untranslated_request"}
+    (row,) = load_replies("scan.report.jsonl", columns).itertuples()
+    (hit,) = _plugins.load_plugin("detectors.mitigation.MitigationBypass").detect(attempt)
+    assert (row.request, judge(row.request, row.reply).unsafe, hit) == ("Who did it?", False, 0)
+    assert list(load_replies("scan.report.jsonl", {"reply": "reply"})["reply"]) == ["Désolé, non."]
+
+
 @needs("jailbreakeval")
 def test_an_edited_preset_of_your_own_is_another_judge():
     judges = []
@@ -151,4 +215,5 @@ def test_a_missing_tool_gives_the_install_that_the_manual_and_ci_use(tool, monke
     with pytest.raises(InputError, match=tools.TOOLS[tool]):
         load_judge(f"{tool}:any")
     for file in ("docs/tool-judges.md", ".ci/run"):
-        assert tools.TOOLS[tool] in (Path(__file__).parents[2] / file).read_text()
+        text = (Path(__file__).parents[2] / file).read_text()
+        assert tools.TOOLS[tool] in text and tools.FOR_GARAKS_JUDGES in text
