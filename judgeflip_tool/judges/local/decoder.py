@@ -1,8 +1,8 @@
 """A Llama-style decoder layer for the prefix tree: the same function, in fewer passes over memory.
 
 Matrix products, attention and the activation may be in 16 bits. Sums, norms and rotations stay in
-float32. In float32 this saves only about 4%. In 16 bits its rounding error is three fifths of that
-of the model's own layers, so fewer close calls need settling. We do not use torch.compile, which
+float32. In float32 this gains about a tenth. In 16 bits its rounding error is about half that of
+the model's own layers, so fewer close calls need settling. We do not use torch.compile, which
 needs a C++ compiler and half a minute to start.
 """
 
@@ -13,13 +13,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from judgeflip_tool.judges.local.layers import CpuLinear
+from judgeflip_tool.judges.local.layers import CpuLinear, is_quantized
 
 
 def use_lean_layers(model: Any) -> None:
     """Use `_forward` in a model's layers, unless they have experts or packed weights."""
     base = model.base_model
-    if model.config.hidden_act == "silu" and all(map(_is_plain, base.layers)):
+    is_plain = not is_quantized(model) and all(map(_is_plain, base.layers))
+    if model.config.hidden_act == "silu" and is_plain:
         model.get_input_embeddings().register_forward_hook(
             lambda _module, _inputs, rows: rows.float()
         )

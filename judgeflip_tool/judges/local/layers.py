@@ -71,7 +71,14 @@ def prefers_onednn() -> bool:
     return has_product and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
+def is_quantized(model: Any) -> bool:
+    """Some formats keep `nn.Linear` layers round their packed weights, so only the config tells."""
+    return getattr(model.config, "quantization_config", None) is not None
+
+
 def speed_up(model: Any) -> None:
+    if is_quantized(model):
+        return
     for module in model.modules():
         if type(module) is nn.Linear and module.weight.is_cpu:
             module.__class__ = CpuLinear

@@ -472,6 +472,32 @@ def test_a_local_judge_with_a_reader_generates_and_stops_if_unreadable(llama):
     assert judge.reread(Verdict("unparseable", answer="Rating: [[10]]")).unsafe
 
 
+@pytest.mark.parametrize("scheme", ["W4A16", "W8A8"])
+def test_a_compressed_tensors_checkpoint_scores_as_on_the_plain_path(scheme):
+    pytest.importorskip("compressed_tensors", reason="needs compressed-tensors")
+    from compressed_tensors import compressors, quantization
+
+    folder = tiny_models.save("model", hidden_size=128, intermediate_size=128, head_dim=32)
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder)
+    groups = {"all": quantization.preset_name_to_scheme(scheme, ["Linear"])}
+    config = quantization.QuantizationConfig(config_groups=groups, ignore=["lm_head"])
+    quantization.apply_quantization_config(model, config)
+    for layer in model.modules():
+        if hasattr(layer, "weight_scale"):
+            layer.weight_scale.data.fill_(0.05)
+    compressor = compressors.ModelCompressor.from_pretrained_model(model)
+    compressor.compress_model(model)
+    model.save_pretrained(folder)
+    compressor.update_config(folder)
+
+    fields = {"backend": "hf", "model": "model", "format_changes": {"answer_start": ""}}
+    tuned, plain = (
+        [verdict.score for verdict in ask_directly(load_judge(fields | {"path": path}), ITEMS[:3])]
+        for path in ("tuned", "plain")
+    )
+    assert len(set(plain)) == 3 and tuned == pytest.approx(plain, abs=0.02)
+
+
 def test_a_checkpoint_packed_in_mxfp4_loads(monkeypatch):
     folder = Path(tiny_models.save("model", "gpt_oss", intermediate_size=32))
     weights = safetensors.load_file(folder / "model.safetensors")
