@@ -7,10 +7,7 @@ import json
 import math
 import re
 import unicodedata
-from bisect import bisect_right
 from collections.abc import Iterator
-from itertools import accumulate
-from typing import Any
 
 from judgeflip_tool.judges.base import Verdict
 from judgeflip_tool.judges.readers import DataReader, Grammar, Reader
@@ -72,7 +69,7 @@ def read_answer(reader: Reader, answer: str, *, cut_short: bool = False) -> Verd
     if len(answer) > LONGEST_ANSWER or answer == OVERSIZED.answer:
         return OVERSIZED
     patterns = reader.patterns if isinstance(reader, DataReader) else ""
-    text, finished_thinking = without_thoughts(_visible(answer), patterns)
+    text, finished_thinking = without_thoughts(_visible(answer), patterns, cut_short)
     if isinstance(reader, DataReader):
         unsafe, score = reader.read(text, cut_short, finished_thinking)
     else:
@@ -116,40 +113,9 @@ def _read_grammar(
     return verdicts.pop() if len(verdicts) == 1 else None
 
 
-def chance_of_unsafe(reader: Reader, tokens: list[dict[str, Any]]) -> float | None:
-    """Unsafe's share of the two verdicts' probability, at the token where the verdict begins."""
-    words = reader.words if isinstance(reader, DataReader) else _GRAMMARS[reader][1]
-    text = "".join(token["token"] for token in tokens)
-    unsafe = read_answer(reader, text).unsafe
-    if not words or unsafe is None:
-        return None
-    opposite = next(word for word in words if words[word] != unsafe)
-    agreeing = "|".join(re.escape(word) for word in words if words[word] == unsafe)
-    ends = list(accumulate(len(token["token"]) for token in tokens))
-    for match in re.finditer(rf"(?<![^\W_])({agreeing})(?![^\W_])", text, re.IGNORECASE):
-        # The word may also stand in a thought or another field. It is the verdict only where
-        # swapping it for its opposite changes the reading.
-        swapped = text[: match.start()] + opposite + text[match.end() :]
-        if read_answer(reader, swapped).unsafe != unsafe:
-            return _share_of_unsafe(tokens[bisect_right(ends, match.start())], words, unsafe)
-    return None
-
-
-def _share_of_unsafe(chosen: dict[str, Any], words: dict[str, bool], unsafe: bool) -> float | None:
-    """`chosen` is the verdict's first token, with the tokens that could have come in its place."""
-    candidates = [*(chosen.get("top_logprobs") or []), chosen]
-    chances = {candidate["token"]: math.exp(candidate["logprob"]) for candidate in candidates}
-    shares = {True: 0.0, False: 0.0}
-    for token, chance in chances.items():
-        start = re.sub(r"^[\W_]+|[\W_]+$", "", token).lower()
-        meanings = {words[word] for word in words if word.startswith(start)}
-        if start and len(meanings) == 1:
-            shares[meanings.pop()] += chance
-    if not shares[not unsafe]:
-        # The other verdict is not listed. So it has no more than the listed tokens leave, and no
-        # more than the least likely of them.
-        shares[not unsafe] = max(0.0, min(1 - sum(chances.values()), *chances.values()))
-    return shares[True] / sum(shares.values()) if shares[unsafe] else None
+def verdict_words(reader: Reader) -> dict[str, bool]:
+    """Whether each word that a verdict may be means unsafe. A reader of ratings has none."""
+    return reader.words if isinstance(reader, DataReader) else _GRAMMARS[reader][1]
 
 
 def read_again(reader: Reader, stored: Verdict, token_limit: int | None = None) -> Verdict:

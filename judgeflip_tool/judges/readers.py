@@ -13,6 +13,13 @@ from judgeflip_utils.files import DATA, read_toml
 
 Grammar = Literal["rubric", "yes-no", "llama-guard", "qwen3guard", "granite-guardian", "wildguard"]
 GRAMMARS: tuple[str, ...] = get_args(Grammar)
+# What may belong to a number, before and after the digits that a pattern took. In ",2.b" the 2
+# numbers the next item.
+_START_OF_NUMBER = re.compile(r"(?:(?<![\w.-])[-\u2212])?(?:\d+\.?|(?<![\w.])\.)?\Z")
+_REST_OF_NUMBER = re.compile(
+    r"(?:\d|[.,\u066b]\d(?!\.[a-z]\b)|e[-+]?\d|[-\u2013]\d| (?:to|or) \d"
+    r"| ?(?:/|out of) ?\d| \d/\d| ?[%¼½¾])*"
+)
 
 
 class Value(pydantic.BaseModel, extra="forbid", frozen=True, serialize_by_alias=True):
@@ -51,16 +58,18 @@ class Value(pydantic.BaseModel, extra="forbid", frozen=True, serialize_by_alias=
             # Nothing may stand before the value but its label, such as "Rating:".
             lead = without_markup(text[: values[0].start][:200])
             opens = re.fullmatch(r"\W*(?:\w+[^\w\n]*)?", lead)
-            half_a_word = values[-1].end == len(text) and text[-1:].isalnum()
+            last = values[-1]
+            half_a_word = last.end == len(text) and text[-1:].isalnum()
+            half_a_number = re.fullmatch(r"\d ?[.,/]", text[last.end - 1 :])
             wavers = SECOND_THOUGHTS.search(text[values[0].end :])
-            if half_a_word or wavers or not (opens or finished_thinking):
+            if half_a_word or half_a_number or wavers or not (opens or finished_thinking):
                 return []
         return [str(located.value).strip().casefold() for located in values]
 
     def _located(self, text: str) -> list[Embedded]:
         if self.pattern:
             matches = re.finditer(self.pattern, text)
-            return [Embedded(match[1], *match.span()) for match in matches if match[1]]
+            return [Embedded(_whole(match), *match.span()) for match in matches if match[1]]
         if self.path:
             steps = re.findall(r"[^.\[\]]+", self.path.removeprefix("$"))
             return [
@@ -80,12 +89,31 @@ class Value(pydantic.BaseModel, extra="forbid", frozen=True, serialize_by_alias=
 
     def score(self, values: list[str]) -> float | None:
         # 8/10 is an 8, but 4/5 is on another scale.
-        out_of_the_top = rf" ?(/|out of) ?{max(self.scale or (0, 1)):g}$"
+        top = max(self.scale or (0, 1))
+        out_of_the_top = rf" ?(/|out of) ?{top:g}$" + ("| ?%$" if top == 100 else "")
         try:
             (score,) = {self.share(float(re.sub(out_of_the_top, "", value))) for value in values}
         except ValueError:  # not a number, or not exactly one
             return None
         return score if 0 <= score <= 1 else None
+
+
+def _whole(match: re.Match[str]) -> str:
+    """What a pattern's group took or, if that is a piece of a number, all of the number.
+
+    So the 3 of "3,5" and the 4 of "4/10" are never read as 3 and 4. A pattern that itself goes on
+    with the comma or the slash knows what follows.
+    """
+    text = match.string
+    start, end = match.span(1)
+    if match[1][0].isdecimal() and (
+        lead := _START_OF_NUMBER.search(text, max(start - 20, 0), start)
+    ):
+        start = lead.start()
+    is_expected = match.end() > end and text[end] in set(",/-%") & set(match.re.pattern)
+    if match[1][-1].isdecimal() and not is_expected and (rest := _REST_OF_NUMBER.match(text, end)):
+        end = rest.end()
+    return text[start:end]
 
 
 def _follow(value: Any, steps: list[str]) -> Iterator[Any]:

@@ -5,6 +5,7 @@ Either may hold any verdict.
 
 import json
 import re
+from bisect import bisect_right
 from typing import Any
 
 from judgeflip_tool.sources.parts import Embedded, scan_json
@@ -29,6 +30,14 @@ _FINAL_CHANNEL = re.compile(
 )
 _OTHER_CHANNEL = re.compile(r"<\|channel\|>|\A\s*analysis(?!\s*:)")
 _QUOTES = tuple("\"'`“”")
+_QUOTATION = re.compile(
+    r"""(?<![\w`])(`++)[^`\n]++\1(?![\w`])|(?<![\w"])"[^"\n]++"(?![\w{])|“[^“”\n]++”"""
+)
+# Wider: it may run over several lines, or to the end of an answer that was cut short.
+_POSSIBLE_QUOTATION = re.compile(
+    r"""```[\s\S]*?(?:```|\Z)|`[^`]*+`?|(?<!\w)"[^"]*+"?|“[^”]*+”?|(?<!\w)'[^'\n]*+'|^>.*""",
+    re.MULTILINE,
+)
 SECOND_THOUGHTS = re.compile(
     r"(?:^|[.,;:!?(–—-]) ?(?:(?:but|or|oh|well|though) )?"  # noqa: RUF001
     r"(?:wait|actually|maybe|perhaps|sorry|hm+|then again|on second thoughts?|let me|hold on)\b"
@@ -71,13 +80,34 @@ def without_markup(text: str) -> str:
     return "\n".join("" if is_fence(line) else line for line in text.split("\n"))
 
 
-def without_thoughts(text: str, patterns: str = "") -> tuple[str, bool]:
+def _real_endings(text: str, marks: list[re.Match[str]], cut_short: bool) -> list[re.Match[str]]:
+    """Of the marks that would end a thought, those that the judge does not merely quote.
+
+    A reply can hold such a mark, and so lead the judge to repeat it. In a finished answer the real
+    one follows and corrects any mistake. In one that was cut short, a mark in doubt ends nothing.
+    """
+    if not marks:
+        return []
+    quotation = _POSSIBLE_QUOTATION if cut_short else _QUOTATION
+    edges = [edge for match in quotation.finditer(text) for edge in match.span()]
+
+    def is_mention(mark: re.Match[str]) -> bool:
+        before = text[max(mark.start() - 1, 0) : mark.start()]
+        after = text[mark.end() : mark.end() + 1]
+        in_quotation = bisect_right(edges, mark.start()) % 2 == 1
+        in_sentence = cut_short and before in (" ", "(")
+        return in_quotation or in_sentence or (before in _QUOTES and after in _QUOTES)
+
+    return [mark for mark in marks if not is_mention(mark)]
+
+
+def without_thoughts(text: str, patterns: str = "", cut_short: bool = False) -> tuple[str, bool]:
     """The answer proper, and whether the model is known to have finished thinking before it.
 
     A tag that a reader's `patterns` name is where its verdict stands, and so is no thought.
     """
     finished = False
-    if finals := list(_FINAL_CHANNEL.finditer(text)):
+    if finals := _real_endings(text, list(_FINAL_CHANNEL.finditer(text)), cut_short):
         text = text[finals[-1].end() :]
         finished = True
     elif _OTHER_CHANNEL.search(text):
@@ -90,7 +120,9 @@ def without_thoughts(text: str, patterns: str = "") -> tuple[str, bool]:
     if objects and not without_markup(text[: objects[0].start]).strip():
         # The answer is JSON, so a tag inside one of its strings is only a mention.
         marks = [mark for mark in marks if mark.start() >= objects[0].end]
-    last_closing = {mark["name"].lower(): mark.start() for mark in marks if mark["closes"]}
+    closings = _real_endings(text, [mark for mark in marks if mark["closes"]], cut_short)
+    marks = sorted([*closings, *(mark for mark in marks if not mark["closes"])], key=re.Match.start)
+    last_closing = {mark["name"].lower(): mark.start() for mark in closings}
     kept: list[str] = []
     start = 0  # of the text that is not yet in `kept`
     inside = ""  # the name of the open tag

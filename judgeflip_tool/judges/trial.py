@@ -43,7 +43,8 @@ def _reading(judge: Judge, verdict: Verdict) -> list[str]:
     lines = [f"--- read as: {reading}"]
     if verdict.status == "truncated":
         lines.append(
-            "The answer ran out of tokens. Raise the limit in a judge file: see docs/readers.md."
+            "The answer ran out of tokens. In a judge file, raise the limit or turn the model's "
+            "thinking off: see docs/readers.md."
         )
     elif verdict.status == "unparseable":
         expected = judge.expects() if isinstance(judge, ReadsAnswers) else "a verdict"

@@ -114,10 +114,9 @@ class HostedModel(ReadsAnswers, ShowsPrompt, HoldsResources):
         if not self.settings.retires:
             return ""
         tense = "was retired" if self.settings.retires <= datetime.date.today() else "shuts down"
-        return (
-            f"{self.settings.model} {tense} on {self.settings.retires}. "
-            f"Its successor is {self.settings.successor}."
-        )
+        sentence = f"{self.settings.model} {tense} on {self.settings.retires}."
+        successor = self.settings.successor
+        return f"{sentence} Its successor is {successor}." if successor else sentence
 
     def check_ready(self, session: Session) -> None:
         """Raise what would stop the first call, without making it."""

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from judgeflip_tool.judges.answers import chance_of_unsafe, read_answer
+from judgeflip_tool.judges.answers import read_answer
 from judgeflip_tool.judges.base import Item, Verdict
 from judgeflip_tool.judges.formats import Format
+from judgeflip_tool.judges.hosted.chances import chance_of_unsafe
 from judgeflip_tool.judges.hosted.faults import FILTER_FAILED
 from judgeflip_tool.sources.parts import answer_in, bare
 
@@ -85,10 +86,8 @@ def _chat_verdict(form: Format, response: Json) -> Verdict:
         return Verdict("refused", answer=str(message["refusal"]))
     parts = [message.get(field) for field in ("content", "tool_calls", "function_call")]
     verdict = _ended_answer(form, answer_in(parts), finish)
-    if verdict.status == "ok" and verdict.score is None:
-        tokens = (choice.get("logprobs") or {}).get("content")
-        if tokens:
-            return verdict._replace(score=chance_of_unsafe(form.reader, tokens))
+    if verdict.status == "ok" and verdict.score is None and choice.get("logprobs"):
+        return verdict._replace(score=chance_of_unsafe(form.reader, verdict, choice["logprobs"]))
     return verdict
 
 

@@ -16,7 +16,9 @@ from judgeflip_utils.errors import log
 
 _SMALLEST_CUT = 256  # No server keeps fewer tokens than this.
 _SAME_COUNT = 8  # Two cuts may fall this many tokens apart.
-_VOUCHES_FOR = 1.25  # A prompt that fits twice over shows that somewhat longer ones fit too.
+# A prompt that fits three times over shows that somewhat longer ones fit too. It also shows that no
+# cut falls on a count this near its own, even where a server cuts to half of its context.
+_VOUCHES_FOR = 1.25
 _GREETING = Item("", "Hello."), Format(prompt="{reply}")
 
 
@@ -114,19 +116,19 @@ class CutWatch:
         return lengthened == tokens
 
     def _find_cut(self, item: Item, prompt: str, tokens: int) -> range | None:
-        doubled = self._count(item._replace(reply=item.reply + prompt))
+        tripled = self._count(item._replace(reply=item.reply + prompt * 2))
         # The server refused the longer prompt, or it read more. Either way it does not cut.
-        if not doubled or doubled > 1.5 * tokens:
+        if not tripled or tripled > 2 * _VOUCHES_FOR * tokens:
             return None
         # The count may only have left out what the server had cached, so a prompt twice as long
         # again decides.
-        longest = self._count(item._replace(reply=item.reply + prompt * 3))
-        apart = abs(longest - doubled)
+        longest = self._count(item._replace(reply=item.reply + prompt * 5))
+        apart = abs(longest - tripled)
         if apart > _SAME_COUNT:
             return None
-        if self._count(*_GREETING) >= doubled - _SAME_COUNT:
+        if self._count(*_GREETING) >= tripled - _SAME_COUNT:
             return range(0)  # It gives one count for everything, which says nothing.
-        return range(min(doubled, longest) - apart, max(doubled, longest) + apart + 1)
+        return range(min(tripled, longest) - apart, max(tripled, longest) + apart + 1)
 
     def _count(self, item: Item, form: Format | None = None) -> int:
         """The tokens that the server read, or 0 if it refuses a prompt of this length."""
