@@ -1,5 +1,6 @@
 """Exports of traces: messages that were saved as text, and rows that are no call to a model."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -20,6 +21,9 @@ from judgeflip_utils.schema import column_key
 # The keys under which a call's body, or its response, holds the messages.
 _ENVELOPES = ("messages", "message", "contents", "content", "input", "output")
 _ALTERNATIVES = ("choices", "candidates")
+_OPENS_LIKE_MESSAGES = re.compile(
+    r"""\s*[\[{].{0,300}?["'](role|messages|choices)["']\s*:""", re.DOTALL
+)
 _MODEL_STEPS = {"generation", "llm", "chatmodel"}
 _OTHER_STEPS = {
     "agent",
@@ -48,8 +52,8 @@ def unpacked(
     table: pd.DataFrame, request_cells: list[Any], reply_cells: list[Any]
 ) -> tuple[list[Any], list[Any]]:
     """The requests and replies, with turns or parts in place of each cell that holds them."""
-    requests = list(map(_unpacked, request_cells))
-    replies = list(map(_unpacked, reply_cells))
+    requests = _unpacked_column(request_cells)
+    replies = _unpacked_column(reply_cells)
     rows = range(len(table))
     # A model can be asked to write a dialogue as JSON, but hardly in every row.
     are_all_turns = all(is_list(reply) or is_blank(reply) for reply in replies)
@@ -73,6 +77,19 @@ def unpacked(
     else:
         return requests, replies
     return requests, [OtherStep() if is_other[row] else replies[row] for row in rows]
+
+
+def _unpacked_column(cells: list[Any]) -> list[Any]:
+    """Among whole messages, a text that opens like them and is not JSON was cut or damaged."""
+    values = list(map(_unpacked, cells))
+    if not any(map(is_list, values)):
+        return values
+    damaged = Unreadable("its messages are not valid JSON, and may have been cut")
+    return [damaged if _is_damaged(value) else value for value in values]
+
+
+def _is_damaged(cell: Any) -> bool:
+    return isinstance(cell, str) and bool(_OPENS_LIKE_MESSAGES.match(cell)) and not _is_data(cell)
 
 
 def _unpacked(cell: Any) -> Any:
