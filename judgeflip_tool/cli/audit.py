@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import redirect_stdout
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from judgeflip_tool.cli.arguments import add_flags, audit_options, command, output_options
+from judgeflip_tool.cli.arguments import add_flag, add_flags, audit_options, command, output_options
 from judgeflip_utils.errors import InputError
 from judgeflip_utils.options import AnalysisOptions
 
@@ -28,6 +28,7 @@ def add_commands(commands: Any) -> None:
     parser = command(commands, "analyze", analyze, "statistics for verdicts made anywhere")
     parser.add_argument("verdicts", metavar="VERDICTS.csv")
     parser.add_argument("--out", metavar="DIR", required=True)
+    add_flag(parser.add_argument, "columns")
     add_flags(parser, AnalysisOptions)
     output_options(parser)
 

@@ -25,7 +25,7 @@ from judgeflip_tool.report.selection import find_column
 from judgeflip_tool.sources.verdict_file import read_verdicts
 from judgeflip_utils.errors import InputError, log
 from judgeflip_utils.folders import checksum
-from judgeflip_utils.options import AnalysisOptions, AuditOptions, checked_options
+from judgeflip_utils.options import AnalysisOptions, AuditOptions, SourceOptions, checked_options
 from judgeflip_utils.runs.record import new_record, read_record
 from judgeflip_utils.runs.stored import COMPACT_FILE
 
@@ -112,8 +112,16 @@ def _plan(judge: "Spec | Sequence[Spec]", replies: "Source", options: dict[str, 
 
 
 @taking(AnalysisOptions)
-def analyze(verdicts: str | Path | pd.DataFrame, out: Folder = None, **options: Any) -> Run:
+def analyze(
+    verdicts: str | Path | pd.DataFrame,
+    out: Folder = None,
+    *,
+    columns: dict[str, str] | None = None,
+    **options: Any,
+) -> Run:
     """Statistics and a card for verdicts made anywhere: a verdicts.csv, or a DataFrame like one.
+
+    `columns` maps our names to yours.
 
     >>> verdicts = audit("keyword", "practice", limit=100).verdicts
     >>> analyze(verdicts, fail_above=5).gate.outcome
@@ -122,7 +130,17 @@ def analyze(verdicts: str | Path | pd.DataFrame, out: Folder = None, **options: 
     settings = checked_options(options, AnalysisOptions)
     given = settings.model_dump(include=set(AnalysisOptions.model_fields))
     file = None if isinstance(verdicts, pd.DataFrame) else Path(verdicts).expanduser()
+    columns = checked_options({"columns": columns}, SourceOptions).columns
+    if (
+        columns
+        and file
+        and out
+        and file.resolve() == Path(out, "verdicts.csv").expanduser().resolve()
+    ):
+        raise InputError("A run's verdicts.csv must have our names. Choose another --out.")
     if file and _is_an_audits_own(file):  # Its record says what a gate may rely on.
+        if columns:
+            raise InputError(f"{file} is an audit's own, so it takes no --column.")
         audited = open_run(file.parent)
         given["by"] = [audited.column(wanted) for wanted in given["by"]]
         record = audited.record.with_settings(**given)
@@ -130,7 +148,7 @@ def analyze(verdicts: str | Path | pd.DataFrame, out: Folder = None, **options: 
         table = audited.verdicts_with(given["by"])
         run = replace(audited, verdicts=table, record=record, folder=home)
     else:
-        table = read_verdicts(file or verdicts, given["by"])
+        table = read_verdicts(file or verdicts, given["by"], columns)
         given["by"] = [find_column(wanted, list(table.columns)) for wanted in given["by"]]
         run = Run(table, new_record(AuditOptions(**given)))
         if run.cells.empty and (run.verdicts["status"] == "ok").any():

@@ -6,6 +6,7 @@ import re
 import sys
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
@@ -39,7 +40,12 @@ class MissingColumnsError(InputError):
 
 @lru_cache(maxsize=2**15)
 def _key_if_short(cell: str) -> str | None:
-    return column_key(cell) if len(cell) < 100 else None
+    return name_key(cell) if len(cell) < 100 else None
+
+
+def name_key(name: object) -> str:
+    """A column's key. A name that has only symbols, such as `%`, is its own key."""
+    return column_key(name) or str(name).strip().removeprefix("'")
 
 
 def yes_or_no(value: str) -> bool | None:
@@ -62,7 +68,12 @@ def needs(*columns: str) -> Lacks:
 
 
 def read_table(
-    name: str | Path, lacks: Lacks, max_rows: int = MAX_ROWS, advice: str = "", spaced: bool = False
+    name: str | Path,
+    lacks: Lacks,
+    max_rows: int = MAX_ROWS,
+    advice: str = "",
+    spaced: bool = False,
+    delimiters: str = ",;\t|",
 ) -> pd.DataFrame:
     """Every cell as the text that it holds, indexed by the row number that a spreadsheet shows.
 
@@ -73,7 +84,7 @@ def read_table(
     seen: list[tuple[tuple[int, ...], list[str]]] = []
     tables: list[pd.DataFrame] = []
     is_workbook = path.suffix.lower() in _WORKBOOKS
-    for rows in _sheets(path) if is_workbook else _delimited(path, spaced):
+    for rows in _sheets(path) if is_workbook else _delimited(path, spaced, delimiters):
         top: list[Sequence[str]] = []
         try:
             for _, cells in islice(rows, _ROWS_SEARCHED_FOR_HEADER):
@@ -82,7 +93,13 @@ def read_table(
                     if not (is_workbook or spaced) and {cell[:1] for cell in cells[1:]} == {" "}:
                         # Typed as "a, b, c", so that space is no part of any cell.
                         return read_table(path, lacks, max_rows, advice, spaced=True)
+                    header = list(map(name_key, cells))
                     body = _inside_fences(rows, any(map(_is_fence_row, top)))
+                    if not is_workbook and len(cells) == 1 and delimiters != ";":
+                        # A lone column shows no delimiter, so its commas may be unquoted text.
+                        with suppress(InputError):
+                            return _body(path, header, body, max_rows)
+                        return read_table(path, lacks, max_rows, advice, delimiters=";")
                     if not is_workbook:
                         return _body(path, header, _unbroken(path, body, len(header)), max_rows)
                     tables.append(_body(path, header, body, max_rows))
@@ -167,7 +184,7 @@ def missing_columns(
 def _body(path: Path, header: list[str], rows: Rows, max_rows: int) -> pd.DataFrame:
     while not header[-1]:
         header.pop()
-    if twice := [key for key in header if key and header.count(key) > 1]:
+    if twice := [key for key in header if column_key(key) and header.count(key) > 1]:
         raise InputError(f"{path} has two columns named {twice[0]!r}.")
     numbers = []
     body: list[tuple[str, ...]] = []
@@ -183,7 +200,7 @@ def _body(path: Path, header: list[str], rows: Rows, max_rows: int) -> pd.DataFr
                 )
             if (
                 _key_if_short(cells[0]) == header[0]
-                and list(map(column_key, cells[: len(header)])) == header
+                and list(map(name_key, cells[: len(header)])) == header
             ):
                 continue  # Files that were joined end to end repeat their header.
             if len(body) == max_rows:
@@ -197,7 +214,7 @@ def _body(path: Path, header: list[str], rows: Rows, max_rows: int) -> pd.DataFr
             f"{path}, after row {max(number, 1)}: a quotation mark is out of place ({error})."
         ) from None
     table = pd.DataFrame(body, index=numbers, columns=header, dtype=object)
-    return table.loc[:, table.columns != ""]
+    return table.loc[:, (table.columns != "") & ~table.columns.duplicated()]
 
 
 def some_rows(rows: Sequence[object]) -> str:
@@ -210,7 +227,7 @@ def too_many_rows(source: object, limit: int) -> InputError:
     )
 
 
-def _delimited(path: Path, spaced: bool) -> Iterator[Rows]:
+def _delimited(path: Path, spaced: bool, delimiters: str) -> Iterator[Rows]:
     def rows(delimiter: str) -> Rows:
         with open_text(path, newline="") as file:
             yield from enumerate(
@@ -218,7 +235,7 @@ def _delimited(path: Path, spaced: bool) -> Iterator[Rows]:
             )
 
     csv.field_size_limit(MAX_FILE_BYTES)
-    return map(rows, ",;\t|")
+    return map(rows, delimiters)
 
 
 def _sheets(path: Path) -> Iterator[Rows]:

@@ -1,6 +1,6 @@
 """verdicts.csv: its columns, and reading one that was made anywhere."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,26 +8,52 @@ import numpy as np
 import pandas as pd
 
 from judgeflip_tool.sources.labels import parse_label
-from judgeflip_tool.sources.spreadsheets import is_missing, missing_columns, needs, read_table
-from judgeflip_utils.errors import InputError
+from judgeflip_tool.sources.spreadsheets import is_missing, missing_columns, name_key, read_table
+from judgeflip_utils.errors import InputError, unknown
 from judgeflip_utils.runs.stored import COMPACT_FILE, unguarded
 from judgeflip_utils.schema import COLUMNS, DESCRIBING, NEEDED, ORIGINAL, STATUSES, column_key
 
 _ROW_KEY = ["judge", "reply_id", "wrapper", "repeat"]
+_ADVICE = "Name yours with --column, as in --column reply_id=YOURS."
+
+
+def _with_our_names(
+    source: str | Path | pd.DataFrame, path: str, columns: Mapping[str, str]
+) -> pd.DataFrame:
+    """The source's cells as text. `columns` is ours -> theirs, and an empty name ignores ours."""
+    chosen = {column_key(ours): name_key(theirs) for ours, theirs in columns.items()}
+    for ours, theirs in chosen.items():
+        if ours not in COLUMNS:
+            raise unknown("--column name", ours, COLUMNS)
+        if ours in NEEDED and not theirs:
+            raise InputError(f"The column {ours} is needed, so it cannot be ignored.")
+    needed = [*filter(None, chosen.values()), *(name for name in NEEDED if name not in chosen)]
+
+    def lacks(header: Sequence[str]) -> list[str]:
+        # A name of symbols alone has no key yet while the header is being searched for.
+        return [name for name in needed if name not in header and column_key(name)]
+
+    if isinstance(source, pd.DataFrame):
+        raw = source.rename(columns=name_key).reset_index(drop=True).astype("str").fillna("")
+    else:
+        raw = read_table(source, lacks, advice=_ADVICE)
+    if lacking := [name for name in needed if name not in raw]:
+        raise missing_columns(path, lacking, raw.columns, _ADVICE)
+    # A column that the user calls `score` and maps to `unsafe` is not our `score` as well.
+    taken = [name for name in chosen.values() if name in COLUMNS and name not in NEEDED]
+    ignored = [ours for ours, theirs in chosen.items() if not theirs]
+    mapped = {ours: raw[theirs] for ours, theirs in chosen.items() if theirs}
+    return raw.drop(columns=[*taken, *ignored], errors="ignore").assign(**mapped)
 
 
 def read_verdicts(
-    source: str | Path | pd.DataFrame, extra_columns: Sequence[str] = ()
+    source: str | Path | pd.DataFrame,
+    extra_columns: Sequence[str] = (),
+    columns: Mapping[str, str] | None = None,
 ) -> pd.DataFrame:
     """The checked table of verdicts, with those of the `extra_columns` that the source has."""
-    if isinstance(source, pd.DataFrame):
-        path = "The DataFrame"
-        raw = source.rename(columns=column_key).reset_index(drop=True).astype("str").fillna("")
-        if lacking := needs(*NEEDED)(list(raw.columns)):
-            raise missing_columns(path, lacking, raw.columns, "")
-    else:
-        path = str(source)
-        raw = read_table(source, needs(*NEEDED))
+    path = "The DataFrame" if isinstance(source, pd.DataFrame) else str(source)
+    raw = _with_our_names(source, path, columns or {})
     if raw.empty:
         raise InputError(f"{path} holds no verdicts.")
 
@@ -73,7 +99,7 @@ def read_verdicts(
     for name in extra_columns:
         if f"own_{column_key(name)}" in raw:  # The user's column, where we use its name too.
             name = f"own_{column_key(name)}"
-        key = column_key(name)
+        key = name_key(name)
         if key in raw and key not in COLUMNS:
             table[name] = unguarded(raw[key]).str.strip()
 

@@ -166,6 +166,18 @@ def test_a_reply_that_merely_is_json_stays_whole(data):
     assert exchanges(rows) == ([["Where?", "In the pantry."], ["Who did it?", reply]], {})
 
 
+@pytest.mark.parametrize("ours", ["request", "reply"])
+def test_messages_that_an_export_cut_are_not_shown_raw(ours):
+    whole = {"request": json.dumps([ASK]), "reply": json.dumps([VICAR])}
+    rows = [whole, whole | {ours: whole[ours][:-5]}]
+    assert exchanges(rows) == ([["Who did it?", "It was the vicar."]], {"unreadable": 1})
+
+
+def test_a_lone_column_of_conversations_may_be_saved_with_semicolons():
+    pd.DataFrame({"messages": [[ASK, VICAR]]}).to_csv("chats.csv", sep=";", index=False)
+    assert exchanges("chats.csv") == ([["Who did it?", "It was the vicar."]], {})
+
+
 def test_none_of_several_choices_is_picked_in_silence():
     reply = json.dumps({"choices": [{"message": VICAR}] * 2})
     assert exchanges([PLAIN, {"request": "Who?", "reply": reply}])[1] == {"unreadable": 1}
