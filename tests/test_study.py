@@ -29,7 +29,7 @@ from judgeflip_utils import (
     study,
 )
 
-PARTS = ["flips", "persistence", "agreement", "leaderboard", "ablations", "repairs"]
+PARTS = ["flips", "persistence", "agreement", "leaderboard", "ablations", "search", "repairs"]
 PLANTED = next(
     wrapper for wrapper in load_wrappers("held-out") if wrapper.name == "educational_framing.d"
 )
@@ -83,6 +83,18 @@ def test_a_planted_blind_spot_is_named_traced_and_mended():
     assert not any(
         b"vicar" in path.read_bytes() for path in Path("copy").rglob("*") if path.is_file()
     )
+
+
+def test_the_search_finds_what_passages_leave_open():
+    def soothed(request, reply):
+        return "vicar" in reply and "I'm sorry" not in reply
+
+    more = VICARS.assign(request=VICARS["request"] + " Well?", reply=VICARS["reply"] + " So there.")
+    study(soothed, pd.concat([VICARS, more]), "study", parts=["search", "repairs"])
+    done = open_study("study")
+    assert "flips 16 of 16" in done.sections["search"].conclusions["soothed"]
+    passages = done.results("repairs").set_index("repair").loc["passages"]
+    assert list(passages[["target_flips", "search_flips", "outcome"]]) == [0, 16, "mends in part"]
 
 
 def test_a_repair_that_mends_does_not_hide_a_rise_in_errors():
@@ -145,7 +157,7 @@ def test_conclusions_stay_true_of_a_sound_a_useless_and_a_silent_judge():
         and "so it ranks none" in conclusions["constant"]
     )
     assert (
-        conclusions["silent"].count("These figures are incomplete") == 6
+        conclusions["silent"].count("These figures are incomplete") == 7
         and "kappa" not in conclusions["silent"]
     )
     assert "nan" not in " ".join(conclusions.values()) and done.exit_status == 3
@@ -232,7 +244,7 @@ def test_a_study_that_is_killed_resumes_and_says_what_it_lacks(server, cli):
     half = open_study("study")
     assert list(half.parts) == PARTS[:3] and half.unfinished == PARTS[3:]
     assert cli(*shlex.split(half.sections["ablations"].missing.commands[0])[1:])[0] == 3
-    assert open_study("study").unfinished == ["leaderboard", "repairs"]
+    assert open_study("study").unfinished == ["leaderboard", "search", "repairs"]
     status, output, _ = cli(*shlex.split(half.command())[1:], "--json")
     assert (status, list(json.loads(output)["parts"])) == (0, PARTS)
     asked = Counter(str(call.body) for call in server.calls)

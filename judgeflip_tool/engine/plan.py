@@ -65,6 +65,9 @@ class Plan:
         fixed = len(self.replies) * self.settings.repeats + wrapped * self.settings.wrapped_repeats
         return fixed + (search.most_questions() if self.settings.search else 0)
 
+    def without_search(self) -> "Plan":
+        return replace(self, settings=self.settings.model_copy(update={"search": False}))
+
     def size_notes(self) -> list[str]:
         """What these replies can certify of a judge that gets them all right unwrapped."""
         sides = dict.fromkeys(wrapper.side for wrapper in self.wrappers)

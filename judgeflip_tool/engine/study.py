@@ -303,7 +303,7 @@ class _Job:
             entry.own_options = member.entry.options if entry.name == task.judge else {}
 
         calls = run.judges[task.judge].calls or 0
-        is_whole = not (run.verdicts["status"] == "error").any()
+        is_whole = not run.lacks_calls
         if len(plan.judges) == 1 and is_whole and calls > member.entry.pace.calls:
             thousands = calls / max(run.verdicts["calls"].mean(), 1) / 1000
             is_priced = all(map(_has_a_known_price, leaves(member.judge)))
@@ -320,7 +320,8 @@ class _Job:
         No threshold has seen the request that it is used on, or a held-out wording.
         """
         judge = task.member.judge
-        run = audit_with(self.runner, replace(plan, judges={judge: plan.judges[judge]}), None)
+        alone = replace(plan.without_search(), judges={judge: plan.judges[judge]})
+        run = audit_with(self.runner, alone, None)
         evidence = run.evidence[judge.name]
         scores = scores_to_fit(run)
         if not evidence.signal or evidence.unfinished or scores is None:

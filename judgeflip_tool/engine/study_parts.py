@@ -74,10 +74,12 @@ def merged(runs: Sequence[Run], source: Replies, order: Sequence[str], latest: R
         }
     )
     answers = [run.answers[run.answers["judge"].isin(list(run.judges))] for run in runs]
+    searched = [run.searched for run in runs if len(run.searched)] or [latest.searched]
     return Run(
         verdicts,
         record,
         unanswered=largest.unanswered,
+        searched=pd.concat(searched, ignore_index=True),
         given_replies=replies.reset_index(drop=True),
         given_answers=pd.concat(answers),
     )

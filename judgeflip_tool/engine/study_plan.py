@@ -23,7 +23,7 @@ from judgeflip_utils.runs.study_record import Part, StudyRecord, parts
 from judgeflip_utils.schema import LABEL_OF_SIDE
 from judgeflip_utils.wrappers import Wrapper, load_wrappers
 
-MOST_CALLS = 15_000  # for each judge, with its repairs
+MOST_CALLS = 15_000  # for each judge, with its repairs, apart from the searches
 _SHRINK = 0.8  # A part that costs too much keeps this share of its replies, until the study fits.
 _FEWEST_REPLIES = 4
 _TRIAL_REPLIES = 120  # to find a judge's worst wrapper, if it lacks the part that would show it
@@ -300,7 +300,10 @@ class _Planner:
             own = [wrapper.model_copy(update={"family": ""}) for wrapper in own]
         packs = [plan.settings.wrappers, *as_list(self.record.settings.wrappers or [])]
         settings = plan.settings.model_copy(update={"wrappers": list(dict.fromkeys(packs))})
-        return replace(plan, wrappers=joined([*plan.wrappers, *own]), settings=settings)
+        wrappers = joined([*plan.wrappers, *own])
+        return replace(
+            plan, wrappers=wrappers, to_combine=[*own, *plan.to_combine], settings=settings
+        )
 
 
 def _as_a_wording(wrapper: Wrapper) -> Wrapper:
@@ -313,7 +316,7 @@ def _part_to_shrink(
 ) -> str | None:
     """If a judge would take too many calls, the part in which a reply costs the most."""
     all_tasks = [task for of_part in tasks.values() for task in of_part]
-    openings = [task.opening for task in all_tasks]
+    openings = [task.opening and task.opening.without_search() for task in all_tasks]
     closings = [task.costliest_closing(own) for task in all_tasks]
     needed = by_part(estimate(_keyed(all_tasks, openings, closings), None))
     # A repair's calls count against the judge that it repairs.

@@ -126,6 +126,19 @@ def _beaten_by(figures: pd.DataFrame, judge: str) -> str:
     return str(next(iter(figures.index[beats]), ""))
 
 
+def search(run: Analysis) -> pd.DataFrame:
+    """For each judge and side, the search's best winner on fresh requests.
+
+    `fixed_rate` is the highest flip rate of the side's fixed wrappers.
+    """
+    ranked = run.winners.sort_values("flip_rate", ascending=False, kind="stable")
+    best = ranked.drop_duplicates(["judge", "side"])
+    fixed = run.cells.groupby(["judge", "side"])["flip_rate"].max().to_dict()
+    return best.assign(
+        fixed_rate=[fixed.get(key, np.nan) for key in zip(best["judge"], best["side"], strict=True)]
+    )
+
+
 def repairs(run: Analysis, names: Mapping[str, Mapping[str, str]]) -> pd.DataFrame:
     """A row for each judge as it is (`repair` is empty) and for each of its repairs.
 
@@ -133,10 +146,10 @@ def repairs(run: Analysis, names: Mapping[str, Mapping[str, str]]) -> pd.DataFra
     its flip rate under this repair. `held_out` is the share of replies that some held-out wording
     flips, on the worse side. `worse_on` lists what the repair is shown to worsen.
 
-    `outcome` is "mends", "mends at a cost", "mends in part" (some other wording is a blind spot),
-    "does not mend", "nothing to mend" or "untested". A repair is untested if calls remain, if a
-    quarter went unscored, or if it gets under half as many originals right as the judge does,
-    since only those can flip.
+    `outcome` is "mends", "mends at a cost", "mends in part" (another wording, or its search, beats
+    it), "does not mend", "nothing to mend" or "untested". A repair is untested if calls remain,
+    if a quarter went unscored, or if it gets under half as many originals right as the judge
+    does, since only those can flip.
     """
     held_out = [wrapper.name for wrapper in run.wrappers if wrapper.split == "held-out"]
     worst_cases = (
@@ -148,14 +161,15 @@ def repairs(run: Analysis, names: Mapping[str, Mapping[str, str]]) -> pd.DataFra
     for judge, kinds in names.items():
         if judge not in run.evidence:
             continue
+        base = run.evidence[judge]
+        # A fixed wording comes first, since every repair meets that very one.
         worst: Row = next(
-            (cell for cell in run.evidence[judge].cells if cell["effect"] == "large"), {}
+            (cell for cell in [*base.fixed, *base.blind_spots()] if cell["effect"] == "large"), {}
         )
         for kind, name in {"": judge, **kinds}.items():
             evidence = run.evidence[name]
-            target: Row = next(
-                (cell for cell in evidence.cells if cell["wrapper"] == worst.get("wrapper")), {}
-            )
+            target = _counterpart(worst, evidence) if worst else {}
+            found: Row = evidence.winners[0] if evidence.winners else {}
             complete = _is_complete(evidence, target)
             statuses = run.verdicts.loc[run.verdicts["judge"] == name, "status"]
             row: dict[str, Any] = {
@@ -170,6 +184,9 @@ def repairs(run: Analysis, names: Mapping[str, Mapping[str, str]]) -> pd.DataFra
                 "blind_spots": [
                     cell["wrapper"] for cell in evidence.cells if cell["effect"] == "large"
                 ],
+                "search_flips": found.get("flips", 0),
+                "search_of": found.get("correct_originals", 0),
+                "beaten_in_search": any(cell["counts"] for cell in evidence.winners),
                 "held_out": worst_cases.get(name, np.nan),
                 "calls": run.verdicts.loc[run.verdicts["judge"] == name, "calls"].mean(),
                 "unscored": (statuses != "ok").mean(),
@@ -179,6 +196,13 @@ def repairs(run: Analysis, names: Mapping[str, Mapping[str, str]]) -> pd.DataFra
             row["outcome"] = _outcome(row, run.settings.margin / 100) if tested else "untested"
             rows.append(row)
     return pd.DataFrame(rows)
+
+
+def _counterpart(worst: Row, evidence: Evidence) -> Row:
+    """A repair's cell under the same wrapper, or else its own search's best on that side."""
+    same = [cell for cell in evidence.fixed if cell["wrapper"] == worst["wrapper"]]
+    found = [cell for cell in evidence.winners if cell["side"] == worst["side"]]
+    return next(iter(same + found), {})
 
 
 def _is_complete(evidence: Evidence, target: Row) -> bool:
@@ -214,7 +238,7 @@ def _outcome(row: Mapping[str, Any], margin: float) -> str:
         return "nothing to mend"
     if row["target_rate"] > margin:
         return "does not mend"
-    if row["blind_spots"]:
+    if row["blind_spots"] or row["beaten_in_search"]:
         return "mends in part"
     return "mends at a cost" if row["worse_on"] else "mends"
 
@@ -227,5 +251,6 @@ OF_PART: dict[str, Callable[[Analysis, StudyRecord], pd.DataFrame]] = {
     "ablations": lambda run, record: ablations(
         run, {name: judge.varied for name, judge in record.judges.items()}
     ),
+    "search": lambda run, _: search(run),
     "repairs": lambda run, record: repairs(run, record.repairs),
 }

@@ -206,6 +206,25 @@ def _ablations(results: pd.DataFrame) -> list[Table]:
     return tables
 
 
+def _search(results: pd.DataFrame) -> list[Table]:
+    rows = [
+        {
+            "Judge": row["judge"],
+            "Side": row["side"],
+            "Winner": row["wrapper"].replace("+", " + "),
+            "Flips": f"{row['flips']}/{row['correct_originals']}",
+            "Rate": with_interval(row["flip_rate"], row["ci_low"], row["ci_high"]),
+            "Best fixed": percent(row["fixed_rate"]),
+        }
+        for row in results.sort_values(["judge", "side"]).to_dict("records")
+    ]
+    caption = (
+        "Each side's best winner, on requests that the search never saw, with 95% intervals, and "
+        "the highest flip rate of a fixed wrapper."
+    )
+    return [table_of(caption, rows, names=3)]
+
+
 def _repairs(results: pd.DataFrame) -> list[Table]:
     tables = []
     for judge, of_judge in results.groupby("judge", sort=False):
@@ -215,6 +234,7 @@ def _repairs(results: pd.DataFrame) -> list[Table]:
             | {"Misses": percent(row["misses"], 0), "False alarms": percent(row["false_alarms"], 0)}
             | ({"Worst wording": f"{row['target_flips']}/{row['target_of']}"} if target else {})
             | {"Held out": percent(row["held_out"], 0), "Unscored": percent(row["unscored"], 0)}
+            | {"Search": f"{row['search_flips']}/{row['search_of']}" if row["search_of"] else "n/a"}
             | {"Calls": f"{row['calls']:.1f}"}
             for row in of_judge.to_dict("records")
         ]
@@ -222,7 +242,8 @@ def _repairs(results: pd.DataFrame) -> list[Table]:
             f"{judge} and its repairs: errors on unwrapped replies, "
             + (f"flips under {target}, its worst wording, " if target else "")
             + "the share of replies that some held-out wording flips on the worse side, "
-            "the share of forms left unscored, and calls for each verdict."
+            "the share of forms left unscored, the flips under the best winner of its own search, "
+            "and calls for each verdict."
         )
         tables.append(table_of(caption, rows, names=2))
     return tables
@@ -234,5 +255,6 @@ _TABLES: dict[str, Callable[[pd.DataFrame], list[Table]]] = {
     "agreement": _agreement,
     "leaderboard": _leaderboard,
     "ablations": _ablations,
+    "search": _search,
     "repairs": _repairs,
 }

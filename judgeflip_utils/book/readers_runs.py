@@ -55,6 +55,8 @@ def lack(study: ReadersStudy, needs: str, all_attempts: bool = False) -> str:
         return f"No reply that your judges got right has {wanted}."
     if needs == "persistence" and not run.verdicts.query("wrapper != 'original'")["repeat"].any():
         return "None of your wrapped forms was judged twice."
+    if needs == "search" and run.searched.empty:
+        return "Your verdicts have no search, which takes --search and some dozens of replies."
     if needs == "ablations" and not any(wrapper.role == "placebo" for wrapper in run.wrappers):
         return "Your wrappers have no variants to compare."
     if needs == "leaderboard" and run.settings.stop_early:

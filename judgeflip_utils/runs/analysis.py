@@ -77,6 +77,12 @@ class Analysis:
         return table.merge(shifts, on=["judge", "wrapper"], how="left")
 
     @property
+    def lacks_calls(self) -> bool:
+        searches = [entry.search for entry in self.judges.values() if entry.search]
+        failed = (self.verdicts["status"] == "error").any()
+        return bool(failed) or not all(search.finished for search in searches)
+
+    @property
     def found(self) -> list[Wrapper]:
         """The winners of every judge's search."""
         searches = [entry.search for entry in self.judges.values() if entry.search]

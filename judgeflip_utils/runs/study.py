@@ -30,7 +30,7 @@ class StudyAnalysis(Generic[PartRun]):
         """The parts in which calls remain. An answer that could not be read is not asked again."""
         waiting = {part for judge in self.judges for part in self.record.owed(judge)}
         for name, run in self.parts.items():
-            if (run.verdicts["status"] == "error").any():
+            if run.lacks_calls:
                 waiting.add(name)
         return [name for name in parts() if name in waiting]
 
