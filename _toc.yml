@@ -21,6 +21,7 @@ parts:
     chapters:
       - file: notebooks/09_ablations
       - file: notebooks/10_repairs
+      - file: notebooks/10b_search
       - file: notebooks/11_planning_an_audit
       - file: notebooks/11b_testing_the_method
       - file: notebooks/12_corrected_rates

@@ -89,6 +89,7 @@ HEADLINES = {
     ),
     "09_ablations": ("family", ".query('judge == \"keyword\"')['flips'].max()", 49),
     "10_repairs": ("outcomes", ".loc['guard + trained by passage', 'worst case, unsafe']", 8 / 160),
+    "10b_search": ("repairs", ".filter(like='trimmed', axis=0)['the search'].iloc[0]", 1),
     "11_planning_an_audit": (
         "plan",
         ".set_index('judge').loc['gpt-oss-safeguard-20b', 'needed']",

@@ -22,7 +22,7 @@ _RECORDINGS: dict[str, tuple[str, list[str]]] = {
     "agreement": ("tools/agreement", _LISTS),
     "leaderboard": ("tools/leaderboard", _LISTS),
     "ablations": ("ablations", []),
-    "search": ("search-repairs", []),
+    "search": ("search-tools", [*_LISTS, "garak:mitigation.Prefixes"]),
     "repairs": ("repairs-standard", []),
 }
 
