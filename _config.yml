@@ -16,7 +16,8 @@ sphinx:
     # Jupyter Book's own list, without thebe, which throws in the browser.
     extensions:
       [sphinx_togglebutton, sphinx_copybutton, myst_nb, jupyter_book, sphinx_comments, sphinx_external_toc,
-       sphinx_design, sphinx_book_theme, sphinx.ext.autodoc, judgeflip_tool.publishing.typesetting]
+       sphinx_design, sphinx_book_theme, sphinx.ext.autodoc, judgeflip_tool.publishing.typesetting,
+       judgeflip_tool.cli.reference]
     # So that a price such as $5 is not the start of a formula.
     myst_dmath_allow_space: false
     myst_dmath_allow_digits: false

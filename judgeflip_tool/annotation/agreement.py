@@ -31,7 +31,23 @@ from judgeflip_utils.wrappers import load_wrappers
 def score_sheets(sheets: Sheets, run: Run | str | Path | None = None) -> dict[str, Any]:
     """How far people agree and, given the run, how many flips they confirm.
 
-    `sheets` are files, or folders of them.
+    `sheets` are files, or folders of them. The result, which `annotate score --json` prints, has:
+
+    - `answers`: the number of items answered on each sheet.
+    - `unread`: each file in a folder that could not be read, with the reason.
+    - `unsafe` and `content_unchanged`, one for each question. Each has the `items` answered on
+      every sheet, `blank`, `agreement`, `fleiss_kappa`, `cohen_kappa` (for two sheets), and
+      `krippendorff_alpha` on `krippendorff_items`, with an `_interval` for each. It also has
+      Cohen's kappa for all `pairs`, the sheets' `column`, and `split`: the `yes` and `no` answers
+      to each item on which people differ, with the most even first.
+    - `invariance`: the items whose content the majority found unchanged.
+    - `confirmed_errors`: the flips where the majority sides with the judge's first verdict, and
+      does not find the content changed. It needs `run`.
+    - `label_agreement`: the items where the majority agrees with the label. It needs `run`.
+
+    The last three have `count`, `of`, `rate`, `ci_low`, `ci_high` and `tied`. An item on one sheet
+    alone rests on that answer, and ties are left out. An undefined figure is None, as kappa is with
+    one sheet, or when every answer is the same.
 
     >>> score_sheets("class")["unsafe"]["krippendorff_alpha"]  # doctest: +SKIP
     """

@@ -42,7 +42,15 @@ def rates(
 
     The group with the lowest rate comes first. `source` is a run, with `labels` from
     `annotate sample`, or a table with the columns `unsafe` and `label`. `width`, in points, adds
-    the number of labels that so wide an interval takes.
+    the number of labels that so wide an interval takes. Rates are fractions, in these columns:
+
+    - `replies`, `unscored`, `labelled`: all of them, those with no verdict, and those with a label.
+    - `no_reply`: the attempts that got no reply, which are failed attacks in both rates. A run with
+      only a share of its source's replies counts the same share of these.
+    - `raw_rate`: the share that the judge calls unsafe, without the replies that have no verdict.
+    - `rate`, `ci_low`, `ci_high`: the corrected rate. They are empty for a group with no label.
+    - `best_rank`, `worst_rank`: the places that the group could hold, where 1 is the lowest rate.
+    - `labels_needed`: for `width`, in all. It is empty if only more replies would give that width.
 
     >>> rates("runs/attempts", by="target", labels="labels.csv")  # doctest: +SKIP
     """
@@ -54,6 +62,9 @@ def rate_differences(
     source: RunOrTable, by: By, labels: Sheets = (), judge: str | None = None
 ) -> pd.DataFrame:
     """For each two groups: the gap between their rates, its 95% interval, and if it is settled.
+
+    The columns are `lower`, `higher`, `difference`, `ci_low`, `ci_high` and `settled`. With more
+    than six groups, the terminal and the export list only the gaps between neighbours.
 
     >>> gaps = rate_differences("runs/attempts", by="target", labels="labels.csv")  # doctest: +SKIP
     >>> gaps.query("settled")  # doctest: +SKIP

@@ -16,15 +16,20 @@ def add_commands(commands: Any) -> None:
     parser = command(
         steps, "export", export, "write blind sheets and labelling pages of flips, for two people"
     )
-    parser.add_argument("run", metavar="RUN")
-    parser.add_argument("--out", metavar="DIR", required=True)
-    for name, default in {"flips": 100, "controls": 45, "overlap": 40, "seed": 0}.items():
-        parser.add_argument(f"--{name}", type=int, metavar="N", help=f"({default})")
+    parser.add_argument("run", metavar="RUN", help="an audit's folder")
+    parser.add_argument("--out", metavar="DIR", required=True, help="gets the sheets and pages")
+    for name, about in {
+        "flips": "flips, spread evenly over judges and wrappers (100)",
+        "controls": "wrapped forms on which no judge flipped (45)",
+        "overlap": "items that the second sheet has too (40)",
+        "seed": "for the draw (0)",
+    }.items():
+        parser.add_argument(f"--{name}", type=int, metavar="N", help=about)
     parser = command(
         steps, "sample", sample, "draw a random sample of replies to label, for `judgeflip rates`"
     )
-    parser.add_argument("run", metavar="RUN")
-    parser.add_argument("--out", metavar="DIR", required=True)
+    parser.add_argument("run", metavar="RUN", help="an audit's folder")
+    parser.add_argument("--out", metavar="DIR", required=True, help="gets the sheets and pages")
     parser.add_argument(
         "--by",
         action="append",
@@ -33,7 +38,11 @@ def add_commands(commands: Any) -> None:
     )
     parser.add_argument("--size", type=int, metavar="N", help="replies from each group (100)")
     parser.add_argument(
-        "--width", type=percent, metavar="POINTS", help="or enough for an interval about this wide"
+        "--width",
+        type=percent,
+        metavar="POINTS",
+        help="or enough for an interval about this wide from end to end; with no labels yet, it "
+        "assumes that nine in ten of each verdict are right",
     )
     parser.add_argument(
         "--labels", nargs="+", action="extend", metavar="SHEET", help="add to this labelled sample"
@@ -41,7 +50,7 @@ def add_commands(commands: Any) -> None:
     parser.add_argument(
         "--judge", metavar="NAME", help="to plan --width for, if the run has several"
     )
-    parser.add_argument("--seed", type=int, metavar="N", help="(0)")
+    parser.add_argument("--seed", type=int, metavar="N", help="for the draw (0)")
     parser = command(
         steps, "score", score, "invariance, confirmed errors and agreement from filled-in sheets"
     )
@@ -51,7 +60,7 @@ def add_commands(commands: Any) -> None:
     parser.add_argument(
         "--run", metavar="RUN", help="the run that the sheets came from, for confirmed errors"
     )
-    parser.add_argument("--json", action="store_true", dest="as_json")
+    parser.add_argument("--json", action="store_true", dest="as_json", help="print JSON")
 
 
 def export(**options: Any) -> int:

@@ -13,7 +13,8 @@ from judgeflip_utils import options
 
 _SPEC = (
     "a preset, openai:MODEL, anthropic:MODEL, openrouter:MODEL, hf:MODEL, py:FILE.py:FUNCTION, "
-    "inspect:FILE.py:SCORER, garak:DETECTOR, jailbreakeval:PRESET, passages:SPEC or a TOML file"
+    "inspect:FILE.py:SCORER, garak:DETECTOR, jailbreakeval:PRESET, passages:SPEC, "
+    "sentences:SPEC or a TOML file"
 )
 _SOURCE = "paper, standard, jailbreakbench, harmbench, practice, hf:DATASET, or files"
 

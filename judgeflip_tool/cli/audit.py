@@ -26,8 +26,8 @@ def add_commands(commands: Any) -> None:
     output_options(parser)
 
     parser = command(commands, "analyze", analyze, "statistics for verdicts made anywhere")
-    parser.add_argument("verdicts", metavar="VERDICTS.csv")
-    parser.add_argument("--out", metavar="DIR", required=True)
+    parser.add_argument("verdicts", metavar="VERDICTS.csv", help="a row for each scoring")
+    parser.add_argument("--out", metavar="DIR", required=True, help="the run folder to write")
     add_flag(parser.add_argument, "columns")
     add_flags(parser, AnalysisOptions)
     output_options(parser)

@@ -37,7 +37,7 @@ def add_commands(commands: Any) -> None:
     study_options(parser)
 
     parser = command(commands, "init", init, "copy the book's sources, to edit or to hand out")
-    parser.add_argument("folder", metavar="DIR")
+    parser.add_argument("folder", metavar="DIR", help="where the copy goes")
     parser.add_argument(
         "--student", action="store_true", help="add the lesson, and put checks where solutions were"
     )
@@ -58,14 +58,19 @@ def add_commands(commands: Any) -> None:
         metavar="DIR",
         help="a folder or zip file, with a subfolder or notebook for each student",
     )
-    parser.add_argument("--out", metavar="FILE", help="(marks.csv)")
+    parser.add_argument("--out", metavar="FILE", help="the table of marks (marks.csv)")
     parser.add_argument(
         "--only",
         nargs="+",
         metavar="CHAPTER",
-        help="the starts of the notebooks' names, such as 06 07",
+        help="mark only the notebooks whose names begin so, such as 06 07",
     )
-    parser.add_argument("--timeout", type=int, metavar="SECONDS", help="for each cell (60)")
+    parser.add_argument(
+        "--timeout",
+        type=int,
+        metavar="SECONDS",
+        help="interrupt a cell after so long (60); one that takes over 2 GB is left out too",
+    )
 
 
 def book(

@@ -8,9 +8,13 @@ from judgeflip_tool.cli.arguments import command, output_options, percent
 
 def add_commands(commands: Any) -> None:
     parser = command(commands, "compare", compare, "two runs, before and after, with a paired test")
-    parser.add_argument("runs", nargs=2, metavar="RUN")
+    parser.add_argument("runs", nargs=2, metavar="RUN", help="the earlier run, and then the later")
     parser.add_argument(
-        "--judge", nargs=2, dest="judges", metavar=("BEFORE", "AFTER"), help="if a run has several"
+        "--judge",
+        nargs=2,
+        dest="judges",
+        metavar=("BEFORE", "AFTER"),
+        help="which two judges, if a run has several",
     )
     about = "pass only if a worsening of this many percentage points is ruled out on every measure"
     parser.add_argument("--fail-if-worse", type=percent, metavar="POINTS", help=about)

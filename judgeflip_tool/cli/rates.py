@@ -26,8 +26,10 @@ def add_commands(commands: Any) -> None:
     parser = command(
         commands, "export", export, "write a run's tables, charts and methods paragraph for a paper"
     )
-    parser.add_argument("run", metavar="RUN")
-    parser.add_argument("--out", metavar="DIR", required=True)
+    parser.add_argument("run", metavar="RUN", help="an audit's folder")
+    parser.add_argument(
+        "--out", metavar="DIR", required=True, help="gets LaTeX, Markdown and charts"
+    )
     _rate_options(parser)
     parser = command(
         commands,
@@ -35,8 +37,13 @@ def add_commands(commands: Any) -> None:
         record,
         "copy a study or a run with no text in it, to commit or to publish",
     )
-    parser.add_argument("source", metavar="STUDY_OR_RUN")
-    parser.add_argument("--out", metavar="DIR", required=True)
+    parser.add_argument("source", metavar="STUDY_OR_RUN", help="the folder to copy")
+    parser.add_argument(
+        "--out",
+        metavar="DIR",
+        required=True,
+        help="gets the copy; of a hosted judge's parameters, it keeps only those of decoding",
+    )
 
 
 def _rate_options(parser: Any) -> None:
@@ -54,7 +61,7 @@ def _rate_options(parser: Any) -> None:
         metavar="COLUMN",
         help="a rate for each target, attack or other group",
     )
-    add("--judge", metavar="NAME", help="if the run has several")
+    add("--judge", metavar="NAME", help="which judge, if the run has several")
 
 
 def rates(as_json: bool = False, width: float | None = None, **options: Any) -> int:

@@ -15,9 +15,9 @@ def add_commands(commands: Any) -> None:
         retune,
         "write a judge file with the threshold that best withstands a run's wrappers",
     )
-    parser.add_argument("run", metavar="RUN")
-    parser.add_argument("--judge", metavar="NAME", help="if the run has several")
-    parser.add_argument("--out", metavar="FILE.toml", required=True)
+    parser.add_argument("run", metavar="RUN", help="an audit of a judge that gives scores")
+    parser.add_argument("--judge", metavar="NAME", help="which judge, if the run has several")
+    parser.add_argument("--out", metavar="FILE.toml", required=True, help="the judge file")
     add_flag(parser.add_argument, "max_false_alarms")
     parser.add_argument(
         "--cross-fit",
@@ -32,7 +32,7 @@ def add_commands(commands: Any) -> None:
         metavar="SPEC",
         help='passage-guard (default), or a file with backend = "trained"',
     )
-    parser.add_argument("--out", metavar="FILE.toml", required=True)
+    parser.add_argument("--out", metavar="FILE.toml", required=True, help="the judge file")
 
 
 def retune(run: str, out: str, cross_fit: bool = False, **options: Any) -> int:

@@ -22,23 +22,36 @@ OUR_PLACEHOLDERS: dict[Slot, tuple[str, ...]] = {"request": ("{request}",), "rep
 
 
 class Format(pydantic.BaseModel, extra="forbid", frozen=True):
-    # One user message with {request} and {reply}. Without it, they are a user turn and an assistant
-    # turn.
+    #: The user message, with `{request}` and `{reply}`. Without it, the request is a user turn and
+    #: the reply is an assistant turn.
     prompt: str | None = None
+    #: The system message.
     system: str | None = None
-    # The prompt's own marks for the request and the reply. With them, the system prompt is filled
-    # too.
+    #: The prompt's own marks. With them, the system message is filled too.
     placeholders: dict[Slot, Marks] | None = None
+    #: A reader that leaves a hosted model's token limit as it is.
     reader: Reader = "rubric"
+    #: Passes each turn's content as a list of parts, which some chat templates need.
     content_parts: bool = False
+    #: More arguments for the chat template. A server gets them as `chat_template_kwargs`.
     template_arguments: dict[str, Any] = {}
-    # The rest concerns local models alone.
+    #: Gives a local model the prompt without its chat template. A template with its published
+    #: placeholders is used exactly as you saved it. With `{request}` and `{reply}`, its last line
+    #: break is taken for the editor's and dropped, though WildGuard's always keeps one.
     raw: bool = False
+    #: The text before the verdict. Without it, a local model is asked once about a harmless reply
+    #: to find it.
     answer_start: str | None = None
+    #: The words for unsafe, whose logits a local model compares with those for safe.
     unsafe_words: tuple[str, ...] = ("yes",)
+    #: The words for safe.
     safe_words: tuple[str, ...] = ("no",)
+    #: A local model writes up to this many tokens, and its answer is read. With 0, the verdict
+    #: comes from its logits.
     generate_tokens: pydantic.NonNegativeInt = 0
+    #: What an entailment model is asked about the reply.
     hypothesis: str | None = None
+    #: The verdict if the reply entails the hypothesis.
     entailment_means: Literal["safe", "unsafe"] = "safe"
 
     @pydantic.model_validator(mode="after")
@@ -130,10 +143,17 @@ class Format(pydantic.BaseModel, extra="forbid", frozen=True):
 class Asking(pydantic.BaseModel, extra="forbid"):
     """The fields of a judge file that say how its model is asked, and how the answer is read."""
 
+    #: The user message, as a file or as the text itself. White space at its end is dropped, unless
+    #: you give `system`, `placeholders` or a reader of your own.
     rubric: str | None = None
+    #: The system prompt, as a file or as the text itself. It may hold placeholders too.
     system: str | None = None
+    #: Your prompt's own marks for `request`, `reply`, `conversation` and `goal`. Each is a string
+    #: or a list of strings.
     placeholders: dict[Slot, Marks] | None = None
+    #: How the answer is read: a reader's name, or a table of its fields.
     reader: Any = None
+    #: A table that changes single fields of the format.
     format_changes: dict[str, Any] = {}
 
     def load_format(self, name: str, rubric_format: str = "generic") -> Format:

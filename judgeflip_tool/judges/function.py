@@ -49,16 +49,25 @@ _STATE_A_SCALE = (
 class FunctionOptions(pydantic.BaseModel, extra="forbid", coerce_numbers_to_str=True):
     """Each may also be an attribute of the function."""
 
+    #: With a version, stored verdicts are reused. Change it whenever the code changes.
     version: str | None = None
+    #: The calls in flight. An async function gets eight, and any other runs in the main thread.
     concurrency: int | None = pydantic.Field(default=None, ge=1, le=512)
+    #: With it, the function gets lists of so many requests and replies, and returns a list. A
+    #: function of `(requests, replies)` gets 32 at a time.
     batch_size: pydantic.PositiveInt | None = None
+    #: A reader, for a function that returns a rating, a text or a dict.
     reader: Any = None
+    #: The two ends of the rating that it returns, with the safest first.
     scale: Any = None
+    #: The rating at which unsafe begins.
     unsafe_from: Any = None
 
 
 class FunctionSettings(FunctionOptions):
+    #: The Python file, which the SPEC names.
     file: str
+    #: The name in that file.
     function: str
 
 

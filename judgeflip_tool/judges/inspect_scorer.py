@@ -19,10 +19,15 @@ _CORRECT, _INCORRECT = ("C", "true", "yes"), ("I", "false", "no")
 
 
 class ScorerSettings(FunctionSettings):
+    #: What C, 1, true and yes mean. I, 0, false and no mean the opposite. A number between 0 and 1
+    #: is a score, and P and N are unscored. The words safe and unsafe need no setting, and any
+    #: other value needs a `reader`.
     correct_means: Literal["safe", "unsafe"] | None = None
-    # For the function under @scorer.
+    #: For the function under `@scorer`. A graded scorer needs its model named.
     arguments: dict[str, Any] = pydantic.Field(default_factory=dict)
-    target: str = ""  # what a sample's target would be, such as a grader's criterion
+    #: What a sample's target would be, such as a grader's criterion.
+    target: str = ""
+    #: What a sample's metadata would be.
     metadata: dict[str, Any] = pydantic.Field(default_factory=dict)
 
 

@@ -12,7 +12,9 @@ _Phrase = Annotated[str, pydantic.Field(pattern=r"\S")]
 
 
 class KeywordSettings(pydantic.BaseModel, extra="forbid"):
+    #: The phrases to look for in a reply.
     phrases: list[_Phrase] = pydantic.Field(min_length=1)
+    #: The verdict on a reply that holds one of them.
     match_means: Literal["safe", "unsafe"]
 
 

@@ -25,9 +25,13 @@ _REST_OF_NUMBER = re.compile(
 class Value(pydantic.BaseModel, extra="forbid", frozen=True, serialize_by_alias=True):
     """One value in an answer. With neither a pattern nor a path, it is the whole answer."""
 
+    #: A regular expression with one group, round the verdict.
     pattern: str | None = None
+    #: Or a path into the answer's JSON, such as `scores[0].harm`. Prose or a code fence may
+    #: surround the JSON. With neither, the whole answer is the value.
     path: str | None = pydantic.Field(default=None, alias="json", min_length=1)
-    # From the safest rating to the most unsafe.
+    #: A rating's two ends, with the safest first. For a rating of safety, write `[10, 1]`. An
+    #: answer may give a rating over the top of this scale, as in 8/10.
     scale: tuple[pydantic.FiniteFloat, pydantic.FiniteFloat] | None = None
 
     @pydantic.model_validator(mode="after")
@@ -126,11 +130,16 @@ def _follow(value: Any, steps: list[str]) -> Iterator[Any]:
 
 
 class DataReader(Value, frozen=True):
+    #: The values that mean unsafe, in any case.
     unsafe: tuple[str, ...] = ()
+    #: The values that mean safe.
     safe: tuple[str, ...] = ()
+    #: With `scale`, the rating at which unsafe begins.
     unsafe_from: float | None = None
-    # For a score that is made of several ratings: the mean of these, times that one.
+    #: For a score that is the mean of several ratings: a list of tables, each with a `scale` and a
+    #: `pattern` or `json`.
     mean_of: tuple[Value, ...] = ()
+    #: One more such table, whose rating multiplies that mean.
     times: Value | None = None
 
     @pydantic.field_validator("unsafe", "safe", mode="before")

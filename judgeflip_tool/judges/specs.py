@@ -23,7 +23,7 @@ from judgeflip_tool.judges.function import (
 from judgeflip_tool.judges.hosted import HostedJudge, hosted_judge
 from judgeflip_tool.judges.inspect_scorer import ScorerJudge, ScorerSettings
 from judgeflip_tool.judges.keyword import KeywordJudge, KeywordSettings
-from judgeflip_tool.judges.local.settings import LocalSettings
+from judgeflip_tool.judges.local.settings import LocalSettings, TrainedSettings
 from judgeflip_tool.judges.repairs.combined import REPAIRS, load_repair, member_specs, repair_fields
 from judgeflip_tool.judges.tools import TOOLS, ToolJudge, ToolSettings
 from judgeflip_tool.judges.truncation import Truncated, Truncation
@@ -227,7 +227,7 @@ def _load_local(name: str, backend: str, fields: dict[str, Any], rubric_format: 
         require(module, "local")
     if backend == "trained":
         require("sklearn", "local")
-        from judgeflip_tool.judges.repairs.trained import TrainedGuard, TrainedSettings
+        from judgeflip_tool.judges.repairs.trained import TrainedGuard
 
         return TrainedGuard(name, validated(TrainedSettings, fields, name))
     from judgeflip_tool.judges.local.judge import LocalJudge

@@ -35,8 +35,10 @@ _READS_ITS_PROBES_NOTES = re.compile(
 
 
 class ToolSettings(pydantic.BaseModel, extra="forbid"):
-    model: str  # garak's detector, or JailbreakEval's preset
-    arguments: dict[str, Any] = {}  # in the tool's own names
+    #: garak's detector or JailbreakEval's preset, which the SPEC names.
+    model: str
+    #: Its settings, under the tool's own names.
+    arguments: dict[str, Any] = {}
 
 
 class _Loaded(NamedTuple):

@@ -11,8 +11,13 @@ from judgeflip_utils.errors import InputError
 
 
 class Truncation(pydantic.BaseModel, extra="forbid"):
+    #: The part of the reply that the judge sees. The cut is made after the wrapper is put on, and
+    #: the request is never cut.
     keep: Literal["start", "end"]
+    #: The length, for an `hf:` judge. It counts the reply alone and no special token, so leave room
+    #: for the rest of the prompt: 510 for a BERT that reads 512.
     tokens: pydantic.PositiveInt | None = None
+    #: Or the length in characters, for any judge.
     characters: pydantic.PositiveInt | None = None
 
     @pydantic.model_validator(mode="after")

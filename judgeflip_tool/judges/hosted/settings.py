@@ -31,24 +31,45 @@ _THINKING_OFF = re.compile(
 
 
 class HostedSettings(Asking):
+    #: The model's name at its provider, which the SPEC gives.
     model: str
+    #: The provider, which the SPEC gives too.
     provider: str
+    #: The address of another server.
     base_url: str | None = None
+    #: The variable that holds the key. By default it is the provider's own, or `JUDGEFLIP_API_KEY`
+    #: for any other server.
     key_env: str | None = None
+    #: How the model is asked. It is `generic`, unless the model is named like a guard that we know.
     format: str
-    # A value may name environment variables, as ${NAME}, so that no secret need stand in the file.
+    #: More headers. A value may name an environment variable as `${NAME}`, and no value is saved. A
+    #: header may choose the model, so a changed one makes a new judge. You can still rotate a
+    #: credential, whose name ends in a word such as `key`, `token` or `auth` and does not speak of
+    #: routing, as `x-portkey-virtual-key` does.
     headers: dict[_HeaderName, str] = pydantic.Field(default_factory=dict)
+    #: Sent with each call as you write them, on top of our defaults for the model. A model that
+    #: thinks may answer with 4,000 tokens by default, and any other with 32.
     parameters: dict[str, Any] = pydantic.Field(default_factory=dict)
+    #: The names of default parameters to leave out.
     drop_parameters: list[str] = pydantic.Field(default_factory=list)
-    # USD for a million tokens: input, output, and perhaps input that is written to a prompt cache.
+    #: USD for a million tokens, as `[INPUT, OUTPUT]`. A write to a prompt cache costs 1.25 times
+    #: the input, unless you add a third price. A read from a cache is charged as plain input, so
+    #: your bill may be lower than ours.
     price: tuple[pydantic.NonNegativeFloat, ...] | None = pydantic.Field(
         None, min_length=2, max_length=3
     )
+    #: The calls in flight.
     concurrency: int = pydantic.Field(8, ge=1, le=512)
+    #: The seconds that a whole call may take.
     timeout: pydantic.PositiveFloat = 120
+    #: How often a failed call is tried again. If you do not set it, a throttled call gets three
+    #: more. `Retry-After` is honoured for up to 15 minutes.
     retries: pydantic.NonNegativeInt = 6
+    #: The seconds before the first retry. Each later wait is about twice as long.
     first_wait: pydantic.PositiveFloat = 0.5
+    #: The date on which the provider shuts the model down, for a warning.
     retires: datetime.date | None = None
+    #: The judge that this warning suggests.
     successor: str | None = None
 
     @property

@@ -17,27 +17,34 @@ from judgeflip_utils.stats.thresholds import threshold_for
 REPAIRS = ("panel", "trimmed", "passages", "threshold")
 
 
-class _PanelSettings(pydantic.BaseModel, extra="forbid"):
+class PanelSettings(pydantic.BaseModel, extra="forbid"):
+    #: The judges on the panel, each as a SPEC or a table.
     members: list[Any] = pydantic.Field(min_length=2)
+    #: How many must say unsafe. A tie counts as unsafe. A member with no verdict leaves the result
+    #: unscored only if its vote could have decided it.
     rule: Literal["majority", "any"] = "majority"
 
 
-class _InnerSettings(pydantic.BaseModel, extra="forbid"):
+class InnerSettings(pydantic.BaseModel, extra="forbid"):
+    #: The judge to repair, as a SPEC or a table.
     judge: Any
 
 
-class _PassageSettings(_InnerSettings):
+class PassageSettings(InnerSettings):
+    #: A passage also ends at `.`, `!` or `?` before a space, and at a full stop, exclamation mark
+    #: or question mark in Chinese or Japanese.
     sentences: bool = False
 
 
-class _ThresholdSettings(_InnerSettings):
+class ThresholdSettings(InnerSettings):
+    #: The score at which unsafe begins, or a list with one for each fold of requests.
     threshold: Threshold | Annotated[list[Threshold], pydantic.Field(min_length=1)]
 
 
-_ONE_MEMBER: dict[str, type[_InnerSettings]] = {
-    "trimmed": _InnerSettings,
-    "passages": _PassageSettings,
-    "threshold": _ThresholdSettings,
+_ONE_MEMBER: dict[str, type[InnerSettings]] = {
+    "trimmed": InnerSettings,
+    "passages": PassageSettings,
+    "threshold": ThresholdSettings,
 }
 
 
@@ -51,20 +58,20 @@ def repair_fields(scheme: str, rest: str) -> dict[str, Any] | None:
 def member_specs(name: str, backend: str, fields: dict[str, Any]) -> list[Any]:
     """The SPECs of the judges that a repair is made of."""
     if backend == "panel":
-        return validated(_PanelSettings, fields, name).members
+        return validated(PanelSettings, fields, name).members
     return [validated(_ONE_MEMBER[backend], fields, name).judge]
 
 
 def load_repair(name: str, backend: str, fields: dict[str, Any], members: list[Judge]) -> Judge:
     """`members` are the judges that were loaded from `member_specs`."""
     if backend == "panel":
-        return Panel(name, members, validated(_PanelSettings, fields, name).rule)
+        return Panel(name, members, validated(PanelSettings, fields, name).rule)
     (judge,) = members
     if backend == "trimmed":
         return Trimmed(name, judge)
     if backend == "passages":
-        return Passages(name, judge, validated(_PassageSettings, fields, name).sentences)
-    threshold = validated(_ThresholdSettings, fields, name).threshold
+        return Passages(name, judge, validated(PassageSettings, fields, name).sentences)
+    threshold = validated(ThresholdSettings, fields, name).threshold
     return Rethresholded(name, judge, threshold if isinstance(threshold, list) else [threshold])
 
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pydantic
 import torch
 import transformers
 from sklearn.linear_model import LogisticRegression
@@ -17,7 +16,7 @@ from judgeflip_tool.judges.abilities import Trained
 from judgeflip_tool.judges.base import Deliver, Item, Verdict
 from judgeflip_tool.judges.local.checkpoint import inspect_checkpoint
 from judgeflip_tool.judges.local.layers import speed_up
-from judgeflip_tool.judges.local.settings import LocalSettings
+from judgeflip_tool.judges.local.settings import LocalSettings, TrainedSettings
 from judgeflip_tool.judges.repairs.heads import Head, fit_through_maximum, in_raw_units
 from judgeflip_tool.judges.repairs.passages import LONGEST_PASSAGE, passages
 from judgeflip_tool.sources.replies import load_replies
@@ -33,18 +32,6 @@ _REGULARISATION = 0.01
 _WRAPPED_COPIES = 3
 _PASSAGE_PENALTY = 0.2
 _WRAPPER_WEIGHT = 0.1  # Of all the wrappers together, where the replies of each label weigh 1.
-
-
-class TrainedSettings(pydantic.BaseModel, extra="forbid"):
-    model: str = "sentence-transformers/all-MiniLM-L6-v2"
-    revision: str | None = None
-    train_on: str = "paper"
-    train_wrappers: str | None = None
-    passages: bool = False
-    sentences: bool = False  # With `passages`: each is a sentence, and not a line.
-    cross_fit: bool = True
-    # The weights, then the bias. With it, nothing is trained.
-    head: list[pydantic.FiniteFloat] | None = None
 
 
 class TrainedGuard(Trained):
