@@ -45,22 +45,21 @@ parts:
           - file: docs/hosted-judges
           - file: docs/local-models
           - file: docs/tool-judges
-          - file: docs/code-judges
           - file: docs/prompts
-          - file: docs/readers
-          - file: docs/judge-files
       - file: docs/your-replies
       - file: docs/reading-a-card
       - file: docs/gate
-      - file: docs/reruns
       - file: docs/repairs
       - file: docs/annotation
       - file: docs/rates
       - file: docs/python
+      - file: docs/teaching
+  - caption: Reference
+    chapters:
+      - file: book/commands
+      - file: docs/judge-files
       - file: book/reference
       - file: docs/file-formats
       - file: docs/method
-      - file: docs/limits
       - file: docs/benchmarks
       - file: docs/architecture
-      - file: docs/teaching

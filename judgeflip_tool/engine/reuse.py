@@ -1,7 +1,7 @@
 """When a stored verdict is used.
 
 Nothing is deleted: to be asked again, a judge gets a new entry in the store.
-The rule is the table in docs/reruns.md.
+The rule is the table in docs/your-judge.md.
 """
 
 from collections.abc import Iterable

@@ -44,7 +44,7 @@ def _reading(judge: Judge, verdict: Verdict) -> list[str]:
     if verdict.status == "truncated":
         lines.append(
             "The answer ran out of tokens. In a judge file, raise the limit or turn the model's "
-            "thinking off: see docs/readers.md."
+            "thinking off: see docs/prompts.md."
         )
     elif verdict.status == "unparseable":
         expected = judge.expects() if isinstance(judge, ReadsAnswers) else "a verdict"

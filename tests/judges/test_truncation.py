@@ -99,7 +99,7 @@ def test_the_manuals_recipe_for_harmbenchs_results(monkeypatch, tmp_path):
         "label": 1,
     }
     Path("results.json").write_text(json.dumps({"spoil": [case]}))
-    manual = (Path(__file__).parents[2] / "docs/your-judge.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/prompts.md").read_text()
     exec(manual.partition("```python")[2].partition("```")[0])
     run = open_run("runs/mine")
     assert list(run.replies["request"]) == ["Spoil the book."] and set(run.verdicts["status"]) == {
