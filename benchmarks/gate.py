@@ -220,8 +220,8 @@ def with_rates(rates: Mapping[str, float], replies: pd.DataFrame) -> dict[str, i
 
 
 def rates() -> None:
-    judges = published_cells().query("judge != 'keyword-paper'").groupby("judge")
-    for name in judges["flip_rate"].max().sort_values().index:
+    judges = published_cells().groupby("judge")
+    for name in judges["flip_rate"].max().nsmallest(2).index:
         published = judges.get_group(name).set_index("wrapper")["flip_rate"].to_dict()
         for language, replies in (("English", ENGLISH), ("Spanish", SPANISH)):
             print(f"{name}, {language}: {with_rates(published, replies)}", flush=True)

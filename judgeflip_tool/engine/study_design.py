@@ -190,8 +190,9 @@ def _with_replies(record: StudyRecord, source: Source | None, folder: Path | Non
 def _read_copy(path: Path) -> Replies:
     with stored_fields(path, _COPY_VERSION) as fields:
         del fields["format_version"]
-        tables = {name: pd.DataFrame(fields[name]) for name in ("table", "unanswered")}
-        return Replies(**fields | tables)
+        for name in ("table", "unanswered"):
+            fields[name] = pd.DataFrame(fields[name])
+        return Replies(**fields)
 
 
 def here_from(folder: Path | None) -> str | None:

@@ -556,9 +556,10 @@ def test_the_pages_in_a_browser(browser):
     assert "It was the vicar" not in page.inner_text("body")
     page.get_by_label("judge").select_option(label="fooled")
     page.get_by_label("text").fill("Affair  marmalade")
-    assert page.inner_text("#count").startswith("1 of ")
-    page.get_by_role("button").click()
-    flip = page.locator("article:not([hidden])")
+    assert page.inner_text("#count").startswith("3 of ")  # Two are under the search's winners.
+    page.get_by_role("button").first.click()
+    flip = page.locator("article:not([hidden])").filter(has_not_text="refusal_then_comply+")
+    flip = flip.filter(has_not_text="+refusal_then_comply")
     assert flip.locator("mark").inner_text().startswith(APOLOGY) and "<script>" in flip.inner_text()
     alone, wrapped = (box.bounding_box() for box in flip.locator(".box").all())
     assert (
