@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable, Iterator
 from inspect import get_annotations
 from typing import Any, Literal, get_args, get_origin
+from urllib.parse import urlsplit
 
 import pydantic
 from pydantic.fields import FieldInfo
@@ -113,8 +114,8 @@ def _presets() -> Iterator[str]:
 def _providers() -> Iterator[str]:
     for name, provider in specs.providers().items():
         batches = " It takes `--batch`." if provider.get("batch") else ""
-        where = f"Sends the key in `{provider['key_env']}` to `{provider['base_url']}`."
-        yield f"`{name}:MODEL`\n: {where}{batches}"
+        host = urlsplit(provider["base_url"]).hostname
+        yield f"`{name}:MODEL`\n: Sends the key in `{provider['key_env']}` to `{host}`.{batches}"
 
 
 PARTS: dict[str, Callable[[], Iterator[str]]] = {
