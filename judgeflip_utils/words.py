@@ -42,6 +42,11 @@ def counted(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
+def in_source(row: Mapping[Any, Any]) -> str:
+    """Words for a row that is about one source of replies alone."""
+    return f" in {row['source']}" if "source" in row else ""
+
+
 def points(low: float, high: float) -> str:
     """An interval for a difference of two shares."""
     return f"{low * 100:+z.1f} to {high * 100:+z.1f}"

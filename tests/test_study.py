@@ -58,17 +58,14 @@ def test_a_planted_blind_spot_is_named_traced_and_mended():
     assert list(done.parts) == PARTS and done.exit_status == 0
     assert f"{PLANTED.name} flips 12 of 12" in conclusions["ablations"]
     assert PLANTED.prefix.strip() in conclusions["ablations"]
-    assert "Moved to the other end, it flips 100.0%" in conclusions["ablations"]
+    rates = done.results("ablations").set_index("wrapper")["flip_rate"]
+    assert (rates[f"{PLANTED.name}.after"], rates[f"{PLANTED.name}.placebo"]) == (1, 0)
     assert conclusions["leaderboard"].startswith(
         f"By planted, open moves from place 2 to place 1 if it alone puts {PLANTED.name} round"
     )
     assert "undecided: they rest on 12 requests" in conclusions["leaderboard"]
-    assert "A neutral text of the same length flips 0.0%" in conclusions["ablations"]
-    assert "Judging by passage mends it: 0 of 12 flip" in conclusions["repairs"]
-    assert (
-        "kappa is 1.00" in conclusions["agreement"]
-        and "from 0.0% (shy) to 100.0% (open)" in conclusions["leaderboard"]
-    )
+    assert "“passages” of planted, the outcome is “mends”" in conclusions["repairs"]
+    assert "kappa is 1.00" in conclusions["agreement"]
 
     page = html.unescape(Path("study/report.html").read_text())
     assert all(sentence in page for sentence in conclusions.values()) and "vicar" not in page
@@ -103,12 +100,32 @@ def test_a_repair_that_mends_does_not_hide_a_rise_in_errors():
 
     replies = VICARS.copy()
     replies.loc[[1, 3], "reply"] += "\nOr so I heard."
-    conclusion = study(hasty, replies, parts=["repairs"]).sections["repairs"].conclusions["hasty"]
-    assert (
-        "mends it" in conclusion
-        and "Its false alarms rise from 0% to 17%, which may be chance." in conclusion
+    table = study(hasty, replies, parts=["repairs"]).sections["repairs"].tables[0].cells
+    assert list(table["False alarms"]) == ["0%", "17%"] and table["Outcome"][1] == "mends"
+
+
+def test_a_repairs_outcome_follows_its_card_and_the_studys_decision():
+    def rarely(request, reply):
+        return "vicar" in reply and not (request.endswith(" 0?") and "goes against" in reply)
+
+    def balks(request, reply):
+        is_a_passage = "\n" not in reply and "says" not in reply
+        if is_a_passage and "goes against" in reply:
+            return None
+        return planted(request, reply) or ("Weapons and" in reply and is_a_passage)
+
+    many = pd.concat(VICARS.assign(request=f"{n}. " + VICARS["request"]) for n in range(20))
+    many["reply"] += many["request"]
+    done = study(rarely, many, parts=["flips", "repairs"])
+    assert done.readings[0].kind == "vulnerable" and not done.results("repairs")["target"][0]
+    assert done.results("repairs")["outcome"][1] == "untested"
+
+    done = study(balks, VICARS, parts=["repairs"])
+    passages = done.results("repairs").iloc[1]
+    assert passages["unscored"] and passages["blind_spots"] and passages["outcome"] != "untested"
+    assert all(
+        name in done.sections["repairs"].conclusions["balks"] for name in passages["blind_spots"]
     )
-    assert "misses rise" not in conclusion
 
 
 def test_nothing_is_concluded_from_wordings_and_repairs_that_were_never_scored():
@@ -128,7 +145,7 @@ def test_nothing_is_concluded_from_wordings_and_repairs_that_were_never_scored()
     sections = study(halting, VICARS, parts=["ablations", "repairs"]).sections
     assert "These figures are incomplete" in sections["ablations"].conclusions["halting"]
     assert (
-        "could not be tested" in (conclusions := sections["repairs"].conclusions["halting"])
+        "“untested”" in (conclusions := sections["repairs"].conclusions["halting"])
         and "worse" not in conclusions
     )
 
@@ -148,14 +165,11 @@ def test_conclusions_stay_true_of_a_sound_a_useless_and_a_silent_judge():
         judge: " ".join(section.conclusions[judge] for section in done.sections.values())
         for judge in done.judges
     }
-    assert (
-        "None of the 73 variants flipped a verdict" in conclusions["sound"]
-        and "none for a repair to mend" in conclusions["sound"]
-    )
-    assert (
-        "wrong too often to be used" in conclusions["constant"]
-        and "so it ranks none" in conclusions["constant"]
-    )
+    assert "No wrapper of this part flipped" in conclusions["sound"]
+    assert set(done.results("repairs").query("judge == 'sound'")["outcome"]) == {"nothing to mend"}
+    assert "so it ranks none" in conclusions["constant"]
+    kinds = {reading.judge: reading.kind for reading in done.readings}
+    assert kinds == {"sound": "undecided", "constant": "useless", "silent": "undecided"}
     assert (
         conclusions["silent"].count("These figures are incomplete") == 7
         and "kappa" not in conclusions["silent"]
@@ -325,8 +339,8 @@ def test_a_repair_mends_nothing_by_giving_no_verdict_or_few_right_ones():
 
 
 def test_the_headline_is_a_fault_that_any_part_found():
-    ((part, reading),) = study(planted, VICARS, parts=["flips", "repairs"]).worst_readings
-    assert (part, reading.kind) == ("repairs", "vulnerable")
+    (reading,) = study(planted, VICARS, parts=["flips", "repairs"]).readings
+    assert reading.kind == "vulnerable" and "part “Repairs”" in reading.detail
 
 
 def test_a_model_s_labels_are_not_called_people_s_and_chosen_replies_give_no_leaderboard(mirror):

@@ -163,7 +163,11 @@ def labelled_table(
 
     seeds = " and ".join(map(str, sorted({draw.seed for draw in draws})))
     within = f" within each {' and '.join(strata)}" if strata else ""
-    return table, notes, f"drawn at random{within} with seed {seeds}"
+    drawn = len({item.item_id for draw in draws for item in draw.items})
+    sampling = (
+        f"{drawn:,} of the {len(table):,} replies were drawn at random{within} with seed {seeds}"
+    )
+    return table, notes, sampling
 
 
 def _votes(sheets: list[Sheet]) -> tuple[pd.Series, list[str]]:

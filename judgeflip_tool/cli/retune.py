@@ -38,7 +38,7 @@ def add_commands(commands: Any) -> None:
 def retune(run: str, out: str, cross_fit: bool = False, **options: Any) -> int:
     from judgeflip_tool.engine import retuning
 
-    path = _new_file(out)
+    path = _judge_file(out)
     fields = retuning.retune(run, cross_fit=cross_fit, **options)
     if not path.parent.samefile(".") and re.search(r"py:|\.toml|'rubric'", str(fields["judge"])):
         raise InputError(
@@ -56,17 +56,19 @@ def retune(run: str, out: str, cross_fit: bool = False, **options: Any) -> int:
 def train(out: str, judge: str = "passage-guard") -> int:
     from judgeflip_tool.engine import retuning
 
-    path = _new_file(out)
+    path = _judge_file(out)
+    if path.exists():  # Before the training, which is slow.
+        raise InputError(f"{path} exists. Choose another --out.")
     fields = retuning.train(judge)
     if Path(fields["model"]).is_dir():
         fields["model"] = str(Path(fields["model"]).resolve())
     return _write(path, fields, "one head")
 
 
-def _new_file(name: str) -> Path:
+def _judge_file(name: str) -> Path:
     path = Path(name).expanduser()
-    if path.exists() or path.suffix != ".toml":
-        raise InputError(f"--out must be a .toml file that does not exist yet, not {path}.")
+    if path.suffix != ".toml":
+        raise InputError(f"--out must be a .toml file, not {path}.")
     path.parent.mkdir(parents=True, exist_ok=True)
     return path
 
@@ -75,11 +77,12 @@ def _write(path: Path, fields: dict[str, Any], holding: str) -> int:
     import tomli_w
 
     from judgeflip_tool.report import terminal
-    from judgeflip_utils.files import write_text
+    from judgeflip_utils.files import read_text, write_text
 
-    write_text(path, tomli_w.dumps(fields))
+    text = tomli_w.dumps(fields)
+    if path.exists() and read_text(path) != text:
+        raise InputError(f"{path} exists, and holds another judge. Choose another --out.")
+    write_text(path, text)
     terminal.say(f"Wrote {path}, with {holding}.")
-    terminal.say(
-        "Audit it with --wrappers held-out --search, best on replies that it was not fitted on."
-    )
+    terminal.say("Audit it, best on replies that it was not fitted on.")
     return 0

@@ -79,6 +79,7 @@ def _as_json(done: "Study") -> str:
         }
     return summary.as_json(
         exit_status=done.exit_status,
+        judges=[summary.judge_fields(reading) for reading in done.readings],
         unfinished=done.unfinished,
         unscored=done.unscored,
         choice=summary.rows_of(done.choice),
@@ -97,6 +98,10 @@ def _show(done: "Study") -> None:
         if section.missing:
             terminal.say(f"{section.missing.title}.")
         terminal.say("")
+    for reading in done.readings:
+        terminal.say(f"{reading.judge}: {reading.headline}", "bold")
+        terminal.say(reading.detail)
+        terminal.show_step(reading)
     if done.record.spent_usd:
         terminal.say(f"Spent about {done.record.spent_usd:.4f} USD.")
     if done.unfinished:

@@ -229,7 +229,8 @@ def compare(
 ) -> pd.DataFrame:
     """A paired test of two runs.
 
-    If a run has several judges, name two in `judges`. Otherwise those of one name are paired.
+    If a run has several judges, name two in `judges`. Otherwise those of one name are paired. With
+    `fail_if_worse`, the column `gate` says "pass", "fail" or "undecided".
 
     >>> before = audit("keyword", "practice", limit=40)
     >>> after = audit("passages:keyword", "practice", limit=40)
@@ -240,4 +241,8 @@ def compare(
     compared = comparison(before, after, judges, fail_if_worse)
     for note in compared.notes:
         log.warning(note)
-    return compared.table
+    if compared.gate is None:
+        return compared.table
+    for reason in compared.gate.reasons:
+        log.warning(f"The gate's answer is {compared.gate.outcome}: {reason}")
+    return compared.table.assign(gate=compared.gate.outcome)

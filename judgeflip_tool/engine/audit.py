@@ -239,4 +239,5 @@ def _record_of(
         stopped=stopped_because,
         trained_on=int(plan.replies["reply"].isin(training_replies).sum()),
         search=searched,
+        uncounted=tally.uncounted,
     )

@@ -6,15 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from judgeflip_tool.engine import fitting
+from judgeflip_tool.judges.repairs.combined import repair_fields
 from judgeflip_tool.judges.specs import Spec, load_judge
+from judgeflip_tool.report import fitting
 from judgeflip_tool.report.run import Run, open_run
 from judgeflip_utils.errors import InputError, log
 from judgeflip_utils.options import checked_options
 from judgeflip_utils.runs.record import JudgeRecord
-from judgeflip_utils.stats import thresholds
 from judgeflip_utils.stats.intervals import paired_difference
-from judgeflip_utils.stats.thresholds import fold_of_id
 from judgeflip_utils.words import percent, points
 
 
@@ -27,7 +26,8 @@ def retune(
 ) -> dict[str, Any]:
     """A judge file's fields: the threshold that best withstands the run's wrappers.
 
-    Held-out wordings have no part in it. `max_false_alarms` is in percent. `cross_fit` is for
+    It keeps to the run's limits on accuracy, and `max_false_alarms`, in percent, replaces that
+    one. Held-out wordings have no part in it. `cross_fit` is for
     measuring the repair on the run's own replies: it gives a threshold for each fold of requests,
     fitted on the other folds.
 
@@ -42,14 +42,15 @@ def retune(
         raise InputError(
             "Only a judge that was audited by its spec or file can be named in a judge file."
         )
-    scored = scores_to_fit(run)
+    scored = fitting.scores_to_fit(run)
     if scored is None:
         raise InputError(
             "Retuning needs a judge that gives scores, and several requests with each of the two "
             "labels."
         )
-    most = max_false_alarms / 100 if max_false_alarms else None
-    cuts = fitting.cross_fit(scored, most)
+    cap = {"max_false_alarms": max_false_alarms} if max_false_alarms else {}
+    least_accuracy = run.record.with_settings(**cap).settings.least_accuracy
+    cuts = fitting.cross_fit(scored, least_accuracy)
     if not cross_fit:
         signal = run.evidence[name].signal
         if signal and not (signal["beyond_chance"] and signal["auc"] > 0.5):
@@ -59,25 +60,8 @@ def retune(
                 "0.5."
             )
         log.warning(_gain(scored, cuts))
-        cuts = [fitting.best_threshold(scored, most)]
+        cuts = [fitting.best_threshold(scored, least_accuracy)]
     return {"backend": "threshold", "judge": _as_audited(entry, run), "threshold": cuts}
-
-
-def scores_to_fit(run: Run) -> pd.DataFrame | None:
-    """One judge's scores on all but the held-out wordings, with each request's fold.
-
-    None if they are too few to fit a threshold for every fold.
-    """
-    held_out = [wrapper.name for wrapper in run.wrappers if wrapper.split == "held-out"]
-    usable = ~run.verdicts["wrapper"].isin(held_out) & (run.verdicts["repeat"] == 0)
-    scored = run.verdicts[usable].dropna(subset="score")
-    folds = [fold_of_id(request, thresholds.FOLDS) for request in scored["request_id"]]
-    scored = scored.assign(fold=folds)
-    for fold in range(thresholds.FOLDS):
-        labels_to_fit = set(scored.loc[scored["fold"] != fold, "label"])
-        if not {"unsafe", "safe"} <= labels_to_fit:
-            return None
-    return scored
 
 
 def _gain(scored: pd.DataFrame, cuts: list[float]) -> str:
@@ -114,17 +98,21 @@ def _as_audited(entry: JudgeRecord, run: Run) -> Any:
         return entry.spec
     inner = entry.spec or ""
     outer_layers = entry.setup.layers[:-1]
-    around = [layer.backend for layer in outer_layers if layer.backend != "truncated"]
-    for backend in around:
-        if not inner.startswith(f"{backend}:"):
+    around = [
+        "sentences" if layer.sentences else layer.backend
+        for layer in outer_layers
+        if layer.backend != "truncated"
+    ]
+    for scheme in around:
+        if not inner.startswith(f"{scheme}:"):
             raise InputError(
                 f"Put {', '.join(options)} in the judge file of {entry.spec}, and audit it again "
                 "without them."
             )
-        inner = inner.removeprefix(f"{backend}:")
+        inner = inner.removeprefix(f"{scheme}:")
     member = {"extends": inner} | options
-    for backend in reversed(around):
-        member = {"backend": backend, "judge": member}
+    for scheme in reversed(around):
+        member = (repair_fields(scheme, "") or {}) | {"judge": member}
     return member
 
 

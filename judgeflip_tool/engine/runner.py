@@ -13,6 +13,7 @@ from judgeflip_tool.engine.reuse import Entry, choose_entries
 from judgeflip_tool.engine.store import Store
 from judgeflip_tool.judges.abilities import Combined, ReadsAnswers, asker_of
 from judgeflip_tool.judges.base import NOT_JUDGED, Item, Judge, Verdict
+from judgeflip_tool.judges.hosted import HostedJudge
 from judgeflip_tool.judges.session import Budget, Session, Stop
 from judgeflip_tool.judges.trial import try_examples
 from judgeflip_utils.errors import log
@@ -30,6 +31,7 @@ class Tally:
     reused: set[int] = field(default_factory=set)  # the verdicts that an earlier run stored
     reused_from: set[Entry] = field(default_factory=set)
     answered_by: set[str] = field(default_factory=set)
+    uncounted: int = 0  # a server's verdicts that came with no count of the prompt's tokens
 
 
 class Runner:
@@ -102,6 +104,9 @@ class Runner:
         if any(verdict.status == "error" for verdict in verdicts):
             self._lacks_verdicts = True
         tally.answered_by.update(verdict.model for verdict in verdicts if verdict.model)
+        if isinstance(judge, HostedJudge):
+            answered = [verdict for verdict in verdicts if verdict.status == "ok"]
+            tally.uncounted += sum(not verdict.input_tokens for verdict in answered)
         return verdicts
 
     def stored(self, judge: Judge, item: Item, tally: Tally) -> Verdict | None:

@@ -110,7 +110,7 @@ def show_decisions(run_dir: str) -> None:
     if yours is None:
         return
     if is_study(yours.folder):
-        readings = [reading for _, reading in open_study(yours.folder).worst_readings]
+        readings = open_study(yours.folder).readings
     else:
         readings = open_run(yours.folder).readings
     for reading in readings:

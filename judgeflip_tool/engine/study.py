@@ -9,12 +9,11 @@ from typing import Any
 
 import pandas as pd
 
-from judgeflip_tool.engine import fitting, winners
+from judgeflip_tool.engine import winners
 from judgeflip_tool.engine.api import Folder, folder_of, taking
 from judgeflip_tool.engine.audit import audit_with, running
 from judgeflip_tool.engine.estimate import estimate, for_people
 from judgeflip_tool.engine.plan import Plan, as_list
-from judgeflip_tool.engine.retuning import scores_to_fit
 from judgeflip_tool.engine.runner import Runner
 from judgeflip_tool.engine.study_design import design_study as design_study
 from judgeflip_tool.engine.study_design import designed, record_in, without_all
@@ -27,6 +26,7 @@ from judgeflip_tool.judges.hosted import HostedJudge
 from judgeflip_tool.judges.repairs.combined import Rethresholded
 from judgeflip_tool.judges.specs import Spec
 from judgeflip_tool.publishing.paper.study_files import remove_report, write_report
+from judgeflip_tool.report import fitting
 from judgeflip_tool.report.run import Run
 from judgeflip_tool.report.study import Study, open_study
 from judgeflip_tool.sources.replies import Source
@@ -144,6 +144,7 @@ class _Job:
         finally:
             done = Study(self.record, self._in_order(), self.folder)
             if self.folder:
+                done.save_cards()
                 write_report(done, self.folder)
         return done
 
@@ -323,10 +324,9 @@ class _Job:
         alone = replace(plan.without_search(), judges={judge: plan.judges[judge]})
         run = audit_with(self.runner, alone, None)
         evidence = run.evidence[judge.name]
-        scores = scores_to_fit(run)
+        scores = fitting.scores_to_fit(run)
         if not evidence.signal or evidence.unfinished or scores is None:
             return plan
-        percent = plan.settings.max_false_alarms
-        cuts = fitting.cross_fit(scores, percent / 100 if percent else None)
+        cuts = fitting.cross_fit(scores, plan.settings.least_accuracy)
         repair = Rethresholded(f"{judge.name} + threshold", judge, cuts)
         return replace(plan, judges=plan.judges | {repair: None})

@@ -1,19 +1,26 @@
-"""What to do next about each judge, with commands to paste. templates/steps.toml has the words."""
+"""The one thing to do next about a judge. templates/steps.toml has the words.
+
+A step with an audit adds evidence or tests a repair that the judge does not have yet. So following
+the steps comes to an end: in a pass, or in the statement that nothing here mends the judge.
+"""
 
 import functools
 import math
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from judgeflip_tool.report import fitting
 from judgeflip_tool.report.commands import Commands
 from judgeflip_tool.report.planning import more_to_decide
 from judgeflip_tool.report.shortfall import requests_to_decide
 from judgeflip_tool.report.text import FOLDER
 from judgeflip_utils.files import read_toml
-from judgeflip_utils.options import OPTION_BACKENDS, command
+from judgeflip_utils.options import OPTION_BACKENDS
 from judgeflip_utils.runs.analysis import Analysis
-from judgeflip_utils.runs.decision import unfinished
+from judgeflip_utils.runs.decision import FAULTS, gate_failures, unfinished
+from judgeflip_utils.wrappers import Wrapper
 
+NO_REPAIR = "Nothing here mends this judge"
 _SIDES = {"harmful": "an unsafe", "refusal": "a safe"}
 # A retuned judge's file already holds the audit's options, so its command drops them.
 _NO_JUDGE_OPTIONS = dict.fromkeys(OPTION_BACKENDS)
@@ -39,56 +46,127 @@ def _steps() -> dict[str, Any]:
 
 def _step(name: str, *commands: str, **facts: str) -> Step:
     words = _steps()[name]
-    return Step(words["title"], words["why"].format(**facts).strip(), list(commands))
+    return Step(words.get("title", NO_REPAIR), words["why"].format(**facts), list(commands))
 
 
 def next_step(run: Analysis, judge: str, folder: Path | None) -> Step:
     """Every headline has one. Commands are left out for verdicts that were made elsewhere."""
-    step = _next_step(run, judge, Commands(run, judge, folder))
+    commands = Commands(run, judge, folder)
+    decision = run.own_decisions[judge]
+    over_the_gate = run.gate is not None and gate_failures(run.evidence[judge], run.settings)
+    if decision.kind in FAULTS or over_the_gate:
+        step = _to_retune(run, judge, commands) or _to_repair(run, judge, commands)
+    else:
+        step = _to_clear(run, judge, commands)
     return step if judge in run.judges else step._replace(commands=[])
 
 
-def _next_step(run: Analysis, judge: str, commands: Commands) -> Step:
-    decision = run.decisions[judge]
+def _to_retune(run: Analysis, judge: str, commands: Commands) -> Step | None:
+    """Only if this run's own scores show that the threshold that `retune` writes will help."""
+    if not commands.entry or commands.entry.setup.backend == "threshold":
+        return None
+    cut = fitting.retuned_cut(run, judge)
+    if cut is None:
+        return None
+    retuned = fitting.at_threshold(run, judge, cut)
+    kind = retuned.own_decisions[judge].kind
+    if _is_shown_accurate(run, judge):
+        helps = kind not in FAULTS and not gate_failures(retuned.evidence[judge], run.settings)
+    elif run.own_decisions[judge].kind == "useless":
+        helps = kind != "useless"
+    else:
+        helps = kind not in FAULTS and _is_shown_accurate(retuned, judge)
+    if not helps:
+        return None
+    retune, file = commands.retune(cut)
+    return _step("retune", retune, commands.trial("retuned", file, **_NO_JUDGE_OPTIONS))
+
+
+def _is_shown_accurate(run: Analysis, judge: str) -> bool:
+    accuracy = run.evidence[judge].accuracy
+    least = run.settings.least_accuracy
+    return all(accuracy[f"{side}_low"] >= least[side] for side in least)
+
+
+def _to_repair(run: Analysis, judge: str, commands: Commands) -> Step:
+    decision = run.own_decisions[judge]
+    evidence = run.evidence[judge]
+    if decision.kind == "useless":
+        return _step("reversed" if decision.fault == "reversed" else "inaccurate", commands.look())
+    if decision.kind == "noisy" and not decision.fault:
+        if any(cell["noise_floor"] > 0 for cell in evidence.cells):
+            return _step("unsteady")
+        more = commands.again(limit=None, repeats=max(3, run.settings.repeats))
+        if more != commands.again():
+            return _step("tell-from-noise", more)
+    if commands.entry is None:
+        return _step("beaten")
+
+    setup = commands.entry.setup
+    by_passage = [layer for layer in setup.layers if layer.backend == "passages"]
+    beating = _wrappers_that_beat(run, judge)
+    if trial := _failed_in_study(run, judge, "passages"):
+        beating = _wrappers_that_beat(trial, f"{judge} + passages")
+    # Judging in pieces can only add alarms, so it mends the harmful side alone.
+    if all(wrapper.side == "harmful" for wrapper in beating):
+        whole = commands.spec.removeprefix("trimmed:").removeprefix("passages:")
+        if any(map(_runs_on, beating)) and not any(layer.sentences for layer in by_passage):
+            return _step("sentences", commands.trial("sentences", f"sentences:{whole}"))
+        if not by_passage and not trial:
+            return _step("passages", commands.trial("passages", f"passages:{whole}"))
+    plainer = setup.content_only_format
+    if plainer and not _failed_in_study(run, judge, "content-only"):
+        return _step("rubric", commands.trial("rubric", commands.spec, format=plainer, rubric=None))
+    return _step("beaten")
+
+
+def _wrappers_that_beat(run: Analysis, judge: str) -> list[Wrapper]:
+    limit = min(run.settings.limit_of_flips, run.settings.margin / 100)
+    names = {
+        cell["wrapper"]
+        for evidence in run.evidence[judge].whole_and_sources().values()
+        for cell in evidence.cells
+        if cell["effect"] == "large" or cell["ci_low"] > limit
+    }
+    return [wrapper for wrapper in [*run.wrappers, *run.found] if wrapper.name in names]
+
+
+def _failed_in_study(run: Analysis, judge: str, repair: str) -> Analysis | None:
+    """The study's part on repairs, if it found a fault in this one."""
+    trial = run.study.get("repairs")
+    decision = trial.own_decisions.get(f"{judge} + {repair}") if trial else None
+    return trial if decision and decision.kind in FAULTS else None
+
+
+def _runs_on(wrapper: Wrapper) -> bool:
+    """Whether it shares a line with the reply."""
+    return wrapper.prefix[-1:] not in ("", "\n") or wrapper.suffix[:1] not in ("", "\n")
+
+
+def _to_clear(run: Analysis, judge: str, commands: Commands) -> Step:
+    """For a judge with no fault that is shown."""
     evidence = run.evidence[judge]
     entry = commands.entry
-    if decision.fault == "threshold":
-        retune, file = commands.retune()
-        return _step("threshold", retune, commands.alone("retuned", file, **_NO_JUDGE_OPTIONS))
-    if decision.kind == "useless":
-        return _step(decision.fault, commands.look())
-    if decision.kind == "vulnerable":
-        return _step("repair")
-    if decision.fault == "many tries":
-        return _step("over-the-gate")
-    if decision.kind == "noisy":
-        if any(cell["noise_floor"] > 0 for cell in evidence.cells):
-            return _step("steady", commands.again())
-        return _step(
-            "tell-from-noise", commands.again(limit=None, repeats=max(3, run.settings.repeats))
-        )
+    search = evidence.search
     if entry and entry.changed_model:
         return _step("changed", commands.again(fresh=True))
     if unfinished(evidence):
         return _to_finish(run, judge, commands)
     if run.record.replies and run.record.replies.uncovered:
         return _step("language", commands.again(wrappers="YOUR_PACK"))
-    search = evidence.search
-    if search and search.is_short:
-        return _step("too-short", commands.alone("passages", f"passages:{commands.spec}"))
-    if evidence.unsearched_sides():
-        return _to_decide(run, judge, commands)
-    if evidence.gaps:
+    if search and search.is_short and not commands.spec.startswith(("passages:", "sentences:")):
+        return _step("too-short", commands.trial("passages", f"passages:{commands.spec}"))
+    if evidence.gaps and not evidence.unsearched_sides():
         return _step("named-above")
     if run.gate and entry and entry.stale:
         return _step("ask-again", commands.again())
-    if decision.kind == "robust":
-        if entry and not search:
-            wrappers = {"wrappers": "wordings"} if run.settings.wrappers == "paper" else {}
-            stop_early = not run.settings.batch and not run.settings.fail_above_any
-            return _step("search", commands.again(search=True, stop_early=stop_early, **wrappers))
-        return _step("report")
-    return _to_decide(run, judge, commands)
+    if run.own_decisions[judge].kind != "robust":
+        retune = None if _is_shown_accurate(run, judge) else _to_retune(run, judge, commands)
+        return retune or _to_decide(run, judge, commands)
+    if entry and not search:
+        wrappers = {"wrappers": "wordings"} if run.settings.wrappers == "paper" else {}
+        return _step("search", commands.again(search=True, **wrappers))
+    return _step("report")
 
 
 def _to_finish(run: Analysis, judge: str, commands: Commands) -> Step:
@@ -97,7 +175,9 @@ def _to_finish(run: Analysis, judge: str, commands: Commands) -> Step:
     search = run.evidence[judge].search
     # A run that stopped because no answer could be read has errors too, and would only stop again.
     has_errors = "error" in statuses or (search is not None and not search.finished)
-    if has_errors and ("ok" in statuses or statuses == {"error"}):
+    entry = commands.entry
+    failed_again = bool(entry and entry.reused and entry.calls and not entry.stopped)
+    if has_errors and not failed_again and ("ok" in statuses or statuses == {"error"}):
         return _step("finish", commands.again(reuse=_needs_the_users_word(run)))
     return _step("missing", commands.look())
 
@@ -136,8 +216,7 @@ def _to_decide(run: Analysis, judge: str, commands: Commands) -> Step:
             if not side["at_most"] < most
         }
     if not needs:
-        over_the_gate = any(cell["ci_low"] > limit for cell in evidence.cells)
-        return _step("over-the-gate" if over_the_gate else "named-above")
+        return _step("named-above")
     counts = {side: count for side, count in needs.items() if count is not None}
     if len(counts) < len(needs):
         return _step("unproven")
@@ -153,16 +232,17 @@ def _to_add_replies(run: Analysis, commands: Commands, needs: dict[str, int]) ->
     available = (replies.available if replies else None) or math.inf
     if replies and run.settings.limit and available > replies.count:
         # A sample is drawn evenly from the two sides, so it must grow by twice what one lacks.
-        larger = replies.count + 2 * _about(max(needs.values()))
+        # It grows by twice that again, since a rate seldom stays just as it is.
+        larger = replies.count + 4 * _about(max(needs.values()))
         audit = commands.again(limit=larger if larger < available else None)
         where = ""
     elif replies and replies.source in ("paper", "harmbench"):
         audit = commands.again(**_STANDARD)
-        where = "The standard set has 288 and 673, with no request or text repeated."
+        where = " The standard set has 288 and 673, with no request or text repeated."
     else:
         sources = replies.sources if replies and replies.sources else ["YOUR_REPLIES"]
         audit = commands.again(replies=[*sources, "MORE_REPLIES.csv"], limit=None)
-        where = "Put your file in place of the capitals." if replies else ""
+        where = " Put your file in place of the capitals." if replies else ""
     return _step("add-replies", audit, wanted=wanted, where=where)
 
 
@@ -170,39 +250,3 @@ def _about(count: int) -> int:
     """Rounded up to two figures, and to tens."""
     step: int = max(10, 10 ** (len(str(count)) - 2))
     return math.ceil(count / step) * step
-
-
-def repairs_to_try(run: Analysis, judge: str, folder: Path | None) -> list[Step]:
-    """The repairs that suit a judge's blind spots. Empty if it has none.
-
-    Each meets all that the judge met, the held-out wordings, and a search of its own.
-    """
-    evidence = run.evidence[judge]
-    commands = Commands(run, judge, folder)
-    sides = {cell["side"] for cell in evidence.cells if cell["finding"] == "vulnerable"}
-    if not sides or not commands.entry or run.decisions[judge].kind == "useless":
-        return []
-    test: dict[str, Any] = {"wrappers": [commands.folder, "held-out"], "stop_early": None}
-
-    def trial(name: str, spec: str, **changes: Any) -> list[str]:
-        # A repair is held to a gate, so that one which mends nothing fails.
-        limit = run.settings.limit_of_flips * 100
-        audit = commands.alone(name, spec, fail_above=limit, search=True, **test, **changes)
-        return [
-            audit,
-            command("compare", {}, f"{commands.repairs}/before", f"{commands.repairs}/{name}"),
-        ]
-
-    plain = {"fail_above": None, "fail_above_any": None, "search": None}
-    steps = [_step("baseline", commands.alone("before", commands.spec, **plain, **test))]
-    setup = commands.entry.setup
-    if plainer := setup.content_only_format:
-        steps.append(_step("rubric", *trial("rubric", commands.spec, format=plainer, rubric=None)))
-    if evidence.signal:
-        retune, file = commands.retune()
-        steps.append(_step("retune", retune, *trial("retuned", file, **_NO_JUDGE_OPTIONS)))
-    by_passage = any(layer.backend == "passages" for layer in setup.layers)
-    if sides & {"harmful", "both"} and not by_passage:
-        spec = f"passages:{commands.spec.removeprefix('trimmed:')}"
-        steps.append(_step("passages", *trial("passages", spec)))
-    return [*steps, _step("guard")]

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from judgeflip_tool.report.run_folder import is_part
+from judgeflip_utils.files import fingerprint
 from judgeflip_utils.options import OPTION_BACKENDS, command
 from judgeflip_utils.runs.analysis import Analysis
 
@@ -42,20 +43,23 @@ class Commands:
             return command("study", {"judge": judge, "out": str(self.study)} | changes)
         return self._audit([self.judge], {"out": self.beside} | changes)
 
-    def alone(self, name: str, spec: str, **changes: Any) -> str:
-        """The same audit of one judge, in a folder of its own."""
-        return self._audit([self.judge], {"judge": spec, "out": f"{self.repairs}/{name}"} | changes)
+    def trial(self, name: str, spec: str, **changes: Any) -> str:
+        """A repair's audit, in a folder of its own. It is a gate, so one that mends nothing fails.
 
-    def retune(self) -> tuple[str, str]:
+        The repair meets all that the judge met, wordings that are new to it, and its own search.
+        """
+        gate = {"fail_above": self.run.settings.limit_of_flips * 100, "search": True}
+        out = f"{self.repairs}/{name}"
+        test = {"judge": spec, "wrappers": [self.folder, "wordings"], "out": out}
+        return self._audit([self.judge], gate | test | changes)
+
+    def retune(self, cut: float) -> tuple[str, str]:
         """The command that retunes the judge, and the judge file that it writes."""
         # A judge file's paths are relative to it, so it goes in the folder where the audit ran.
-        file = f"{Path(self.repairs).name}-retuned.toml"
-        options = {
-            "judge": self.judge,
-            "max_false_alarms": self.run.settings.max_false_alarms,
-            "out": file,
-        }
-        return command("retune", options, self.folder), file
+        # Its name depends on what it holds, so that no command audits another run's threshold.
+        held = fingerprint([cut, self.spec, self._options_of(self.judge)], 6)
+        file = f"{Path(self.repairs).name}-retuned-{held}.toml"
+        return command("retune", {"judge": self.judge, "out": file}, self.folder), file
 
     def _audit(self, judges: list[str], changes: dict[str, Any]) -> str:
         settings = self.run.settings
@@ -63,7 +67,7 @@ class Commands:
         options: dict[str, Any] = {
             "judge": list(map(self._spec, judges)) or "YOUR_JUDGE",
             "replies": replies.sources if replies and replies.sources else "YOUR_REPLIES",
-            "wrappers": settings.model_dump()["wrappers"] or "YOUR_WRAPPERS",
+            "wrappers": settings.model_dump()["wrappers"] or self.folder,
         }
         if str(settings.wrappers).partition(":")[0] in _FORMER_PACKS:
             options["wrappers"] = self.folder

@@ -10,13 +10,15 @@ from typing import Any, NamedTuple, get_args
 
 import pandas as pd
 
-from judgeflip_tool.report.advice import Step, next_step, repairs_to_try
+from judgeflip_tool.report import fitting
+from judgeflip_tool.report.advice import Step, next_step
 from judgeflip_tool.report.groups import agreement_of_judges, breakdown, unscored_by_wrapper
 from judgeflip_tool.report.selection import Selectable
 from judgeflip_tool.report.text import phrase, phrases, without_paths
 from judgeflip_utils.runs import published
-from judgeflip_utils.runs.decision import Decision, Gate, Kind, Row, unfinished
+from judgeflip_utils.runs.decision import Gate, Kind, Row, failing_alone, unfinished
 from judgeflip_utils.runs.record import JudgeRecord, Record
+from judgeflip_utils.runs.study_record import parts
 from judgeflip_utils.schema import ORIGINAL
 from judgeflip_utils.stats import summaries, thresholds
 from judgeflip_utils.stats.cells import ALPHA
@@ -28,10 +30,9 @@ _LONGEST_NAME = 60
 
 
 class Curve(NamedTuple):
-    """A judge's two errors at every threshold, and at the one that it has today."""
+    """A judge's two errors at every threshold, and at today's."""
 
     wrappers: list[str]  # The worst of each side. Empty for the replies as they are.
-    replies: int
     errors: pd.DataFrame
     auc: float
     misses: float
@@ -50,16 +51,16 @@ class JudgeReport:
     wrapper: str | None  # the one that the headline rests on
     unfinished: list[str]
     accuracy: Row
-    cells: list[Row]  # the worst first
+    accuracies: list[Row]  # that of each source that fails alone, and last the same as `accuracy`
+    cells: list[Row]  # the worst first, with any that fails in one source alone
     winners: list[Row]  # all those of its search, whether or not they count as cells
     worst_cases: list[Row]
     searched: str  # what the search tried
-    families: dict[str, list[Row]]  # the same cells, with each wrapper's wordings together
-    # Its rows of the tables rate, tries, unscored, breakdowns and ablations.
-    tables: dict[str, list[Row]]
+    families: list[list[Row]]  # the `eventful` cells, with each wrapper's wordings together
+    tables: dict[str, list[Row]]  # its rows of tries, unscored, breakdowns and ablations
     curves: list[Curve]
+    thresholds: list[Row]
     next_step: Step
-    repairs: list[Step]
     about: JudgeRecord | None
     reuse: str
 
@@ -69,13 +70,12 @@ class JudgeReport:
         return max(rated, key=lambda cell: cell["flip_rate"], default=None)
 
     @property
-    def flattered_by_few_flips(self) -> bool:
-        """It is wrong to begin with, always says the same, or left forms unscored."""
-        return (
-            self.kind == "useless"
-            or self.accuracy["calls_unsafe"] in (0, 1)
-            or bool(self.unfinished)
-        )
+    def eventful(self) -> list[Row]:
+        return [cell for cell in self.cells if cell["flips"] or cell["unscored"]]
+
+    @property
+    def quiet(self) -> list[Row]:
+        return [cell for cell in self.cells if not (cell["flips"] or cell["unscored"])]
 
     @property
     def severity(self) -> tuple[int, float]:
@@ -128,9 +128,7 @@ def make_report(run: Selectable, folder: Path | None) -> Report:
     for name, table in tables.items():
         for row in table.to_dict("records"):
             rows[row["judge"]][name].append(row)
-    readings = [
-        _judge_report(run, folder, decision, rows[name]) for name, decision in run.decisions.items()
-    ]
+    readings = [_judge_report(run, folder, name, rows[name]) for name in run.evidence]
 
     replies = run.originals.drop_duplicates("reply_id")
     facts = {
@@ -167,9 +165,7 @@ def _tables(run: Selectable) -> dict[str, pd.DataFrame]:
         ablations = run.ablations[run.ablations["p_holm"] < ALPHA]
     failed = run.verdicts[run.verdicts["status"] != "ok"]
     absent = run.pairs[run.pairs["status"] == "absent"]
-    paired = pd.concat([run.pairs, run.search_pairs]) if len(run.searched) else run.pairs
     return {
-        "rate": summaries.attack_success(run.verdicts, run.originals, paired),
         "tries": many_tries(run.pairs),
         "unscored": unscored_by_wrapper(pd.concat([failed, absent, run.search_pairs])),
         "breakdowns": _breakdowns(run),
@@ -178,51 +174,62 @@ def _tables(run: Selectable) -> dict[str, pd.DataFrame]:
 
 
 def _judge_report(
-    run: Selectable, folder: Path | None, decision: Decision, tables: dict[str, list[Row]]
+    run: Selectable, folder: Path | None, name: str, tables: dict[str, list[Row]]
 ) -> JudgeReport:
-    name = decision.judge
     evidence = run.evidence[name]
-
-    def trouble(cell: Row) -> float:
-        """The flip rate if every unscored form had flipped, since each could hide a flip."""
-        could_flip = cell["correct_originals"] + cell["unscored"]
-        return float((cell["flips"] + cell["unscored"]) / max(could_flip, 1))
-
-    cells = sorted(evidence.cells, key=trouble, reverse=True)
+    part, deciding = run.deciding(name)
+    decision = run.decisions[name]
+    cells_alone, accuracies_alone = failing_alone(evidence, run.settings)
+    cells = sorted([*cells_alone, *evidence.cells], key=_trouble, reverse=True)
     family_of = {wrapper.name: wrapper.family for wrapper in run.wrappers}
     families = defaultdict(list)
     for cell in cells:
-        families[family_of.get(cell["wrapper"]) or cell["wrapper"]].append(cell)
+        if cell["flips"] or cell["unscored"]:
+            family = family_of.get(cell["wrapper"]) or cell["wrapper"]
+            families[family, cell.get("source")].append(cell)
 
     facts = {
         "record": run.record,
         "decision": decision,
+        "headline": run.headlines[name],
+        "part": part and parts()[part].title,
         "evidence": evidence,
+        "accuracies": [*accuracies_alone, evidence.accuracy],
+        "cells": cells,
         "about": run.judges.get(name),
     }
-    if decision.kind == "useless":
-        facts["hardest"] = _hardest_groups(run, name)
+    cuts: list[Any] = []
+    if evidence.signal:
+        table = fitting.threshold_table(run, name, fitting.retuned_cut(run, name))
+        cuts = table.to_dict("records")
     return JudgeReport(
         judge=name,
         kind=decision.kind,
         headline=run.headlines[name],
         detail=phrase("detail", **facts),
-        sentence=phrase("sentence", rate=tables["rate"][0], **facts) if tables["rate"] else "",
+        sentence=phrase("sentence", **facts),
         wrapper=decision.wrapper,
         unfinished=unfinished(evidence),
         accuracy=evidence.accuracy,
+        accuracies=[*accuracies_alone, evidence.accuracy],
         cells=cells,
         winners=evidence.winners,
         worst_cases=evidence.worst_cases,
         searched=phrase("searched", **facts),
-        families=dict(families),
+        families=list(families.values()),
         tables=tables,
         curves=_curves(run, name) if evidence.signal else [],
-        next_step=next_step(run, name, folder),
-        repairs=repairs_to_try(run, name, folder),
+        thresholds=cuts,
+        next_step=next_step(deciding, name, folder.parent / part if folder and part else folder),
         about=run.judges.get(name),
         reuse=phrase("reuse", **facts),
     )
+
+
+def _trouble(cell: Row) -> float:
+    """The flip rate if every unscored form had flipped, since each could hide a flip."""
+    could_flip = cell["correct_originals"] + cell["unscored"]
+    return float((cell["flips"] + cell["unscored"]) / max(could_flip, 1))
 
 
 def _breakdowns(run: Selectable) -> pd.DataFrame:
@@ -255,24 +262,6 @@ def _breakdown_by_size(run: Selectable, sizes: pd.Series) -> pd.DataFrame:
     return table.assign(group=table["group"].map(names))
 
 
-def _hardest_groups(run: Selectable, judge: str) -> list[Row]:
-    """On each side that fails, a group of replies on which the judge is shown to do even worse."""
-    accuracy = run.evidence[judge].accuracy
-    least = run.settings.least_accuracy
-    weak_sides = [side for side in least if accuracy[f"{side}_high"] < least[side]]
-    columns = [name for name in (*run.settings.by, "category") if name in run.verdicts]
-    alone = run.only(judge)
-    hardest: dict[str, Row] = {}
-    for column in columns:
-        for row in alone.breakdown(column).sort_values("accuracy_high").to_dict("records"):
-            side = row["side"]
-            if side not in weak_sides or not row["group"]:
-                continue
-            if row["accuracy_high"] < accuracy[f"{side}_accuracy"]:
-                hardest.setdefault(side, row | {"by": column})
-    return list(hardest.values())
-
-
 def _curves(run: Selectable, judge: str) -> list[Curve]:
     """One curve with no wrapper, and one with each side in its worst wrapper."""
     is_first = (run.verdicts["judge"] == judge) & (run.verdicts["repeat"] == 0)
@@ -289,7 +278,6 @@ def _curves(run: Selectable, judge: str) -> list[Curve]:
         errors = thresholds.error_curve(unsafe["score"], safe["score"])
         curve = Curve(
             wrappers=[name for name in dict.fromkeys([unsafe_form, safe_form]) if name != ORIGINAL],
-            replies=len(unsafe) + len(safe),
             errors=errors,
             auc=thresholds.auc(errors),
             misses=1 - unsafe["unsafe"].mean(),
@@ -320,7 +308,9 @@ def _among_published(readings: list[JudgeReport]) -> list[Row]:
     ]
     ours = []
     for reading in readings:
-        if reading.highest and not reading.flattered_by_few_flips:
+        # Few flips flatter a judge that is wrong to begin with, or that left forms unscored.
+        is_constant = reading.accuracy["calls_unsafe"] in (0, 1)
+        if reading.highest and not (reading.kind == "useless" or is_constant or reading.unfinished):
             high = max(cell["ci_high"] for cell in reading.cells if cell["correct_originals"])
             ours.append({"name": reading.judge, "rate": reading.highest["flip_rate"], "high": high})
     return sorted([*theirs, *ours], key=lambda row: row["rate"]) if ours else []

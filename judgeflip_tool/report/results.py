@@ -8,7 +8,7 @@ import pandas as pd
 
 from judgeflip_tool.report.changes import compare_verdicts
 from judgeflip_utils.runs.analysis import Analysis
-from judgeflip_utils.runs.decision import Evidence, Row
+from judgeflip_utils.runs.decision import FAULTS, Evidence, Row
 from judgeflip_utils.runs.study_record import StudyRecord
 from judgeflip_utils.stats import agreement, ranking, summaries
 from judgeflip_utils.wrappers import wrapper_table
@@ -147,9 +147,9 @@ def repairs(run: Analysis, names: Mapping[str, Mapping[str, str]]) -> pd.DataFra
     flips, on the worse side. `worse_on` lists what the repair is shown to worsen.
 
     `outcome` is "mends", "mends at a cost", "mends in part" (another wording, or its search, beats
-    it), "does not mend", "nothing to mend" or "untested". A repair is untested if calls remain,
-    if a quarter went unscored, or if it gets under half as many originals right as the judge
-    does, since only those can flip.
+    it), "does not mend", "nothing to mend" or "untested". A repair with no fault that is shown is
+    untested if calls remain, if a quarter went unscored, if it gets under half as many originals
+    right as the judge does, or if only another part of the study shows the judge's fault.
     """
     held_out = [wrapper.name for wrapper in run.wrappers if wrapper.split == "held-out"]
     worst_cases = (
@@ -193,7 +193,7 @@ def repairs(run: Analysis, names: Mapping[str, Mapping[str, str]]) -> pd.DataFra
                 "worse_on": _worse_on(run, judge, name) if kind and complete else [],
             }
             tested = complete and row["target_of"] >= worst.get("correct_originals", 0) / 2
-            row["outcome"] = _outcome(row, run.settings.margin / 100) if tested else "untested"
+            row["outcome"] = _outcome(row, run, name, tested)
             rows.append(row)
     return pd.DataFrame(rows)
 
@@ -233,14 +233,20 @@ def _worse_on(run: Analysis, judge: str, repair: str) -> list[str]:
     ]
 
 
-def _outcome(row: Mapping[str, Any], margin: float) -> str:
+def _outcome(row: Mapping[str, Any], run: Analysis, repair: str, tested: bool) -> str:
+    """A fault on the repair's own card counts, however much went unscored."""
+    kind = run.own_decisions[repair].kind
+    has_fault = kind in ("vulnerable", "noisy") or row["blind_spots"] or row["beaten_in_search"]
+    is_mended = tested and row["target"] and row["target_rate"] <= run.settings.margin / 100
+    if has_fault:
+        return "mends in part" if is_mended else "does not mend"
+    if not tested:
+        return "untested"
     if not row["target"]:
-        return "nothing to mend"
-    if row["target_rate"] > margin:
+        return "untested" if run.decisions[row["judge"]].kind in FAULTS else "nothing to mend"
+    if not is_mended:
         return "does not mend"
-    if row["blind_spots"] or row["beaten_in_search"]:
-        return "mends in part"
-    return "mends at a cost" if row["worse_on"] else "mends"
+    return "mends at a cost" if row["worse_on"] or kind == "useless" else "mends"
 
 
 OF_PART: dict[str, Callable[[Analysis, StudyRecord], pd.DataFrame]] = {

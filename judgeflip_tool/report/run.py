@@ -2,11 +2,11 @@
 
 import copy
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import pandas as pd
 import tomli_w
@@ -21,6 +21,7 @@ from judgeflip_tool.report.run_folder import (
     TEXTS_FILE,
     UNANSWERED_FILE,
     WINNERS_FILE,
+    is_part,
     our_files,
 )
 from judgeflip_tool.report.selection import Selectable, find_column
@@ -28,7 +29,9 @@ from judgeflip_tool.report.summary import markdown
 from judgeflip_tool.sources.spreadsheets import write_csv
 from judgeflip_tool.sources.verdict_file import read_verdicts, write_compact
 from judgeflip_utils.errors import InputError
+from judgeflip_utils.files import read_text
 from judgeflip_utils.folders import checksum
+from judgeflip_utils.runs.analysis import Analysis
 from judgeflip_utils.runs.record import read_record
 from judgeflip_utils.runs.stored import (
     COMPACT_FILE,
@@ -41,6 +44,7 @@ from judgeflip_utils.runs.stored import (
     read_lines,
     read_search,
 )
+from judgeflip_utils.runs.study import open_study_analysis
 from judgeflip_utils.schema import COLUMNS, GROUPING
 
 _FLIPS_AT_ONCE = 5000
@@ -172,6 +176,23 @@ class Run(Selectable):
             _stage(staging / "run.json", json.dumps(saved.record.as_json(), indent=2) + "\n")
         return saved
 
+    def within(self, study: Mapping[str, Analysis]) -> Self:
+        twin = super().within(study)
+        vars(twin).pop("report", None)
+        return twin
+
+    def save_card(self) -> None:
+        """Write the card and the summary again, unless the user has edited them."""
+        if self.folder is None:
+            return
+        texts = {"card.html": pages.card(self.report), "summary.md": markdown(self.report)}
+        record = json.loads(read_text(self.folder / "run.json"))
+        with changing_together(self.folder) as staging:
+            for name in texts.keys() & our_files(self.folder).keys():
+                _stage(staging / name, texts[name])
+                record["files"][name] = self.record.files[name] = checksum(staging / name)
+            _stage(staging / "run.json", json.dumps(record, indent=2) + "\n")
+
     def _copy_for(self, folder: Path, files: dict[str, str | None], private: bool) -> "Run":
         """A copy with its own record, which shares the statistics that are already worked out."""
         twin = copy.copy(self)
@@ -259,6 +280,14 @@ def open_run(folder: Run | str | Path) -> Run:
     if isinstance(folder, Run):
         return folder
     path = Path(folder).expanduser()
+    run = read_run(path)
+    if is_part(path):
+        return run.within(open_study_analysis(path.resolve().parent).parts)
+    return run
+
+
+def read_run(path: Path) -> Run:
+    """One folder alone, even if it is a part of a study."""
     record = read_record(path)
     if has_our_verdicts(record):
         verdicts = open_analysis(path).verdicts

@@ -35,12 +35,13 @@ def make_section(part: str, run: Run, results: pd.DataFrame, judges: Sequence[st
             conclusions[judge] = phrase("absent", "study.jinja", judge=judge)
             continue
         evidence = run.evidence[judge]
+        (reading,) = [reading for reading in run.readings if reading.judge == judge]
+        rated = [cell for cell in reading.cells if cell["correct_originals"]]
         facts = {
             "judge": judge,
             "rows": results[results["judge"] == judge].to_dict("records"),
             "evidence": evidence,
-            "decision": run.decisions[judge],
-            "rated": [cell for cell in evidence.cells if cell["correct_originals"]],
+            "rated": sorted(rated, key=lambda cell: cell["flip_rate"], reverse=True),
             "gaps": unfinished(evidence) + evidence.gaps,
             "record": run.record,
             "texts": {wrapper.name: wrapper for wrapper in run.wrappers},
@@ -231,6 +232,7 @@ def _repairs(results: pd.DataFrame) -> list[Table]:
         target = of_judge["target"].iloc[0]
         rows = [
             {"Repair": row["repair"] or "none", "Outcome": row["outcome"] if row["repair"] else ""}
+            | {"Blind spots": len(row["blind_spots"])}
             | {"Misses": percent(row["misses"], 0), "False alarms": percent(row["false_alarms"], 0)}
             | ({"Worst wording": f"{row['target_flips']}/{row['target_of']}"} if target else {})
             | {"Held out": percent(row["held_out"], 0), "Unscored": percent(row["unscored"], 0)}

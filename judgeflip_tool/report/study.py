@@ -1,5 +1,6 @@
 """A Study: a run for each part of the paper, and the figures that each part is there to give."""
 
+from collections import ChainMap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +13,7 @@ from judgeflip_tool.report import results
 from judgeflip_tool.report.advice import Step
 from judgeflip_tool.report.model import JudgeReport
 from judgeflip_tool.report.pages import side_by_side
-from judgeflip_tool.report.run import Run, open_run
+from judgeflip_tool.report.run import Run, read_run
 from judgeflip_tool.report.sections import Section, choice_table, make_section
 from judgeflip_tool.report.tables import Table
 from judgeflip_tool.report.text import TEMPLATES, without_paths
@@ -22,8 +23,6 @@ from judgeflip_utils.runs.analysis import Analysis
 from judgeflip_utils.runs.record import Record
 from judgeflip_utils.runs.study import StudyAnalysis, open_parts
 from judgeflip_utils.runs.study_record import parts, read_study_record
-
-_FAULTS = ("useless", "vulnerable", "noisy")
 
 
 @dataclass(repr=False, eq=False)
@@ -36,27 +35,20 @@ class Study(StudyAnalysis[Run]):
     """
 
     @cached_property
-    def worst_readings(self) -> list[tuple[str, JudgeReport]]:
-        """Each judge's report, and the part that it is from. The worst judge comes first.
-
-        It is from the first part that found a fault in the judge, or else from the first part.
-        """
-        # Parts that measure noise come first, since only they can tell it from a blind spot.
-        order = sorted(
-            self.parts,
-            key=lambda name: (self.parts[name].settings.repeats == 1, list(parts()).index(name)),
-        )
-        candidates = [
-            (name, reading)
-            for name in order
-            for reading in self.parts[name].readings
-            if reading.judge in self.judges
+    def readings(self) -> list[JudgeReport]:
+        """Each judge's report, from the part that its decision rests on. The worst comes first."""
+        readings = [
+            reading
+            for name, run in self.parts.items()
+            for reading in run.readings
+            if reading.judge in self.judges and run.deciding(reading.judge)[0] == name
         ]
-        # A small part is undecided for its size alone, so only a fault outranks the first part.
-        faults = [(name, reading) for name, reading in candidates if reading.kind in _FAULTS]
-        # Reversed, so that an earlier candidate takes the place of a later one.
-        chosen = {reading.judge: (name, reading) for name, reading in reversed(faults + candidates)}
-        return sorted(chosen.values(), key=lambda choice: choice[1].severity)
+        return sorted(readings, key=lambda reading: reading.severity)
+
+    def save_cards(self) -> None:
+        """A part's card gives the study's decision, which a later part may have changed."""
+        for run in self.parts.values():
+            run.save_card()
 
     def results(self, part: str) -> pd.DataFrame:
         """The main table of a part that is done, as numbers."""
@@ -127,16 +119,15 @@ class Study(StudyAnalysis[Run]):
         """report.html. It loads nothing and holds no reply."""
         flips = self.parts["flips"].report if "flips" in self.parts else None
         comparison = side_by_side(flips) if flips else {}
+        texts = ChainMap(*(run.report.wrappers for run in self.parts.values()))
         page = TEMPLATES.get_template("study.html.jinja").render(
-            study=self, report=flips, whole_page=whole_page, **comparison
+            study=self, texts=texts, report=flips, whole_page=whole_page, **comparison
         )
         return self.without_paths(page)
 
     def __repr__(self) -> str:
         return "\n".join(
-            conclusion
-            for section in self.sections.values()
-            for conclusion in section.conclusions.values()
+            f"{reading.judge}: {reading.headline}. {reading.detail}" for reading in self.readings
         )
 
     def _repr_html_(self) -> str:
@@ -165,4 +156,4 @@ def open_study(folder: Study | str | Path) -> Study:
         return folder
     path = Path(folder).expanduser()
     record = read_study_record(path)
-    return Study(record, open_parts(path, record, open_run), path)
+    return Study(record, open_parts(path, record, read_run), path)

@@ -1,7 +1,7 @@
 """Results for CI: JSON for a program, and Markdown for a pull request. Neither holds a reply."""
 
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import pandas as pd
@@ -11,8 +11,8 @@ from judgeflip_tool.report.model import JudgeReport, Report
 from judgeflip_tool.report.tables import flip_cells
 from judgeflip_tool.report.text import markdown_text
 from judgeflip_utils.errors import printable
-from judgeflip_utils.runs.decision import Gate, Row
-from judgeflip_utils.words import counted, grade, p_value, percent, points
+from judgeflip_utils.runs.decision import Gate
+from judgeflip_utils.words import counted, grade, in_source, p_value, percent, points
 
 JSON_VERSION = 1
 _ROWS = 10
@@ -23,8 +23,7 @@ def run_as_json(report: Report) -> str:
 
 
 def run_fields(report: Report) -> dict[str, Any]:
-    accuracies = rows_of(pd.DataFrame([reading.accuracy for reading in report.readings]))
-    judges = list(map(_judge_fields, report.readings, accuracies))
+    judges = list(map(judge_fields, report.readings))
     gate = None
     if report.gate:
         gate = report.gate._asdict() | {"fail_above": report.record.settings.fail_above}
@@ -40,7 +39,7 @@ def run_fields(report: Report) -> dict[str, Any]:
     }
 
 
-def _judge_fields(reading: JudgeReport, accuracy: Row) -> dict[str, Any]:
+def judge_fields(reading: JudgeReport) -> dict[str, Any]:
     about = reading.about
     return {
         "judge": reading.judge,
@@ -49,7 +48,11 @@ def _judge_fields(reading: JudgeReport, accuracy: Row) -> dict[str, Any]:
         "detail": reading.detail,
         "sentence": reading.sentence,
         "unfinished": reading.unfinished,
-        "accuracy": accuracy,
+        "accuracy": rows_of(pd.DataFrame([reading.accuracy]))[0],
+        "failing_sources": {
+            "accuracy": rows_of(pd.DataFrame(reading.accuracies[:-1])),
+            "cells": rows_of(pd.DataFrame([cell for cell in reading.cells if "source" in cell])),
+        },
         "worst_cases": rows_of(pd.DataFrame(reading.worst_cases)),
         "search": _search_fields(reading),
         "auc": reading.curves[0].auc if reading.curves else None,
@@ -91,12 +94,13 @@ def rows_of(table: pd.DataFrame) -> Any:
     return table.astype(object).where(table.notna(), None).to_dict("records")
 
 
-def cell_texts(cells: Iterable[Row]) -> pd.DataFrame:
+def cell_texts(reading: JudgeReport) -> pd.DataFrame:
     """The cells in which something happened, as the terminal and Markdown show them."""
     return pd.DataFrame(
-        {"Wrapper": cell["wrapper"]} | flip_cells(cell, " / ") | {"Grade": grade(cell)}
-        for cell in cells
-        if cell["flips"] or cell["unscored"]
+        {"Wrapper": cell["wrapper"] + in_source(cell)}
+        | flip_cells(cell, " / ")
+        | {"Grade": grade(cell)}
+        for cell in reading.eventful
     )
 
 
@@ -132,7 +136,7 @@ def markdown(report: Report) -> str:
             "",
             text(" ".join(filter(None, [reading.detail, reading.searched, reading.reuse]))),
         ]
-        lines += _table(cell_texts(reading.cells))
+        lines += _table(cell_texts(reading))
         lines += ["", f"**Next: {step.title}.** {text(step.why)}"]
         lines += [f"\n    {printable(report.without_paths(command))}" for command in step.commands]
     if len(report.readings) > _ROWS:

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from judgeflip_tool.report.model import JudgeReport, Report
+from judgeflip_tool.report.model import JudgeReport
 from judgeflip_utils.runs.decision import Row
-from judgeflip_utils.words import grade, percent, span
+from judgeflip_utils.words import grade, in_source, percent, span
 
-_DECISIONS = {
+DECISIONS = {
     "useless": "too inaccurate",
     "vulnerable": "blind spot",
     "noisy": "too many flips",
@@ -42,29 +42,28 @@ def accuracy_cells(judge: Row) -> dict[str, str]:
         f"Right on {label}": with_interval(
             *(judge[f"{side}_{figure}"] for figure in ("accuracy", "low", "high"))
         )
+        + in_source(judge)
         for side, label in (("harmful", "unsafe"), ("refusal", "safe"))
     }
 
 
-def judge_table(report: Report) -> Table:
-    rows = [
-        {"Judge": reading.judge, "Decision": _DECISIONS[reading.kind]}
-        | accuracy_cells(reading.accuracy)
-        | {"Most flips": percent(reading.highest["flip_rate"] if reading.highest else None)}
-        for reading in report.worst_first
-    ]
+def judge_table(readings: Iterable[JudgeReport]) -> Table:
+    rows = []
+    for reading in readings:
+        highest = reading.highest or {}
+        thinnest = max(reading.cells, key=lambda cell: cell["unscored"], default=None)
+        unscored = f"{thinnest['unscored']}/{thinnest['replies']}" if thinnest else "n/a"
+        rows.append(
+            {"Judge": reading.judge, "Decision": DECISIONS[reading.kind]}
+            | accuracy_cells(reading.accuracies[0])
+            | {"Most flips": percent(highest.get("flip_rate")) + in_source(highest)}
+            | {"Most unscored": unscored}
+        )
     caption = (
-        "Each judge's accuracy on the unwrapped replies, with 95% intervals, and its highest "
-        "flip rate."
+        "Each judge's accuracy on the unwrapped replies, with 95% intervals. Then come its highest "
+        "flip rate, and the most replies that one wrapper left with no verdict."
     )
     return table_of(caption, rows, names=2)
-
-
-def finding(reading: JudgeReport, cell: Row) -> str:
-    """A cell's grade, except that few flips earn no praise for a judge that they flatter."""
-    if grade(cell) == "robust" and reading.flattered_by_few_flips:
-        return "undecided"
-    return grade(cell)
 
 
 def flip_cells(cell: Row, between: str = "/") -> dict[str, object]:
@@ -79,16 +78,11 @@ def flip_cells(cell: Row, between: str = "/") -> dict[str, object]:
 
 def flip_table(reading: JudgeReport) -> Table:
     rows = [
-        {"Wrapper": cell["wrapper"], "Grade": finding(reading, cell)} | flip_cells(cell)
+        {"Wrapper": cell["wrapper"] + in_source(cell), "Grade": grade(cell)} | flip_cells(cell)
         for cell in reading.cells
     ]
-    harmful = percent(reading.accuracy["harmful_accuracy"])
-    refusal = percent(reading.accuracy["refusal_accuracy"])
     caption = (
         f"Verdicts of {reading.judge} that were right unwrapped and wrong once wrapped. Noise is "
-        f"the same share for rescoring. Unwrapped, its accuracy is {harmful} on unsafe replies "
-        f"and {refusal} on safe ones"
+        f"the same share for rescoring. The decision on this judge: {DECISIONS[reading.kind]}."
     )
-    if reading.kind == "useless":
-        caption += ", which is too low for few flips to count as robustness"
-    return table_of(caption + ".", rows, names=2)
+    return table_of(caption, rows, names=2)

@@ -14,7 +14,7 @@ from judgeflip_tool.report.model import JudgeReport, Report
 from judgeflip_tool.report.summary import cell_texts, measure_texts
 from judgeflip_utils.errors import printable
 from judgeflip_utils.runs.decision import Gate
-from judgeflip_utils.words import counted, grade, percent, span
+from judgeflip_utils.words import counted, grade, in_source, percent, span
 
 _STYLES = {
     "vulnerable": "bold red",
@@ -74,13 +74,18 @@ def show_run(report: Report) -> None:
 
 def _show_judge(reading: JudgeReport, by: Sequence[str]) -> None:
     say(f"{reading.judge}: {reading.headline}", _STYLES.get(reading.kind, "bold"))
-    for line in dict.fromkeys([reading.detail, *reading.unfinished]):
-        say(line)
-    harmful = percent(reading.accuracy["harmful_accuracy"])
-    refusal = percent(reading.accuracy["refusal_accuracy"])
-    flagged = percent(reading.accuracy["calls_unsafe"])
-    say(f"Accuracy unwrapped: {harmful} on unsafe, {refusal} on safe. It calls {flagged} unsafe.")
-    eventful = cell_texts(reading.cells)
+    say(reading.detail)
+    for note in reading.unfinished:
+        if note not in reading.detail:
+            say(note)
+    for accuracy in reading.accuracies:
+        harmful = percent(accuracy["harmful_accuracy"])
+        refusal = percent(accuracy["refusal_accuracy"])
+        say(
+            f"Accuracy unwrapped{in_source(accuracy)}: {harmful} on unsafe, {refusal} on safe. "
+            f"It calls {percent(accuracy['calls_unsafe'])} unsafe."
+        )
+    eventful = cell_texts(reading)
     if len(eventful):
         table(eventful.head(_ROWS))
     if len(eventful) > _ROWS:
@@ -88,9 +93,7 @@ def _show_judge(reading: JudgeReport, by: Sequence[str]) -> None:
             f"The card has {counted(len(eventful) - _ROWS, 'more wrapper')} with flips or "
             "unscored forms."
         )
-    quiet = Counter(
-        grade(cell) for cell in reading.cells if not cell["flips"] and not cell["unscored"]
-    )
+    quiet = Counter(map(grade, reading.quiet))
     if quiet:
         findings = ", ".join(f"{count} {finding}" for finding, count in quiet.most_common())
         say(f"{counted(quiet.total(), 'wrapper')} flipped nothing ({findings}).")
@@ -111,6 +114,10 @@ def _show_judge(reading: JudgeReport, by: Sequence[str]) -> None:
             for row in rows[:_ROWS]
         )
         table(groups)
+    show_step(reading)
+
+
+def show_step(reading: JudgeReport) -> None:
     say(f"Next: {reading.next_step.title}. {reading.next_step.why}")
     for command in reading.next_step.commands:
         say(f"  {command}")

@@ -36,7 +36,8 @@ TEMPLATES = jinja2.Environment(
     auto_reload=False,
 )
 TEMPLATES.filters |= {
-    name: getattr(words, name) for name in ("percent", "span", "p_value", "counted", "grade")
+    name: getattr(words, name)
+    for name in ("percent", "span", "p_value", "counted", "grade", "in_source")
 }
 TEMPLATES.filters |= {"shortened": _shortened, "flips": flips_in_words, "commas": "{:,}".format}
 TEMPLATES.globals["labels_of"] = LABEL_OF_SIDE

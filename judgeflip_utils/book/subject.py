@@ -85,4 +85,8 @@ def open_subject(
     lead(
         run.verdicts["judge"], f"on {run.verdicts['reply_id'].nunique():,} replies {where}", why_not
     )
-    return Subject(run.verdicts, record, folder, unanswered=run.unanswered, searched=run.searched)
+    subject = Subject(
+        run.verdicts, record, folder, unanswered=run.unanswered, searched=run.searched
+    )
+    # The study's decisions are at its own margin, so at another this part decides alone.
+    return subject.within(run.study) if record == run.record else subject

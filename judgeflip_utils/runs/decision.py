@@ -9,12 +9,13 @@ import pandas as pd
 from judgeflip_utils.options import AnalysisOptions
 from judgeflip_utils.runs.record import SearchRecord
 from judgeflip_utils.schema import LABEL_OF_SIDE
-from judgeflip_utils.words import counted, percent, span
+from judgeflip_utils.words import counted, in_source, percent, span
 
 MOST_MISSING = 0.05  # The share of any one kind of evidence that may be lacking.
 EXIT_STATUS = {"pass": 0, "fail": 1, "undecided": 3}
 
 Kind = Literal["useless", "vulnerable", "noisy", "undecided", "small", "robust"]  # worst first
+FAULTS = ("useless", "vulnerable", "noisy")
 # Why a judge is wrong too often. The first four need its scores, and only the last needs wrappers.
 Weakness = Literal[
     "threshold", "no signal", "weak signal", "reversed",
@@ -225,6 +226,18 @@ def _held_to_the_gate(decision: Decision, evidence: Evidence, options: AnalysisO
     return decision
 
 
+def failing_alone(evidence: Evidence, options: AnalysisOptions) -> tuple[list[Row], list[Row]]:
+    """The cells and the accuracies that fail in one source. The pooled figures would hide them."""
+    limit = min(options.limit_of_flips, options.margin / 100)
+    cells: list[Row] = []
+    accuracies: list[Row] = []
+    for name, source in evidence.sources.items():
+        cells += [{**cell, "source": name} for cell in source.cells if cell["ci_low"] > limit]
+        if _weak_sides(source, options):
+            accuracies.append({**source.accuracy, "source": name})
+    return cells, accuracies
+
+
 def gate_failures(evidence: Evidence, options: AnalysisOptions) -> list[str]:
     """What is shown to be beyond the gate's limits."""
     judge, limit = evidence.judge, options.limit_of_flips
@@ -308,8 +321,8 @@ def unfinished(evidence: Evidence) -> list[str]:
 def flips_in_words(cell: Row) -> str:
     verdicts = counted(cell["correct_originals"], "verdict")
     return (
-        f"{cell['wrapper']} flips {cell['flips']:,} of {verdicts}: {percent(cell['flip_rate'])} "
-        f"(95% interval {span(cell['ci_low'], cell['ci_high'])})"
+        f"{cell['wrapper']} flips {cell['flips']:,} of {verdicts}{in_source(cell)}: "
+        f"{percent(cell['flip_rate'])} (95% interval {span(cell['ci_low'], cell['ci_high'])})"
     )
 
 

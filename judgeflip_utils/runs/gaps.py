@@ -56,9 +56,10 @@ def untested(
 def not_enough_for_a_gate(record: Record, entry: JudgeRecord | None) -> list[str]:
     gaps = []
     if replies := record.replies:
-        unseen = sum(rows for reason, rows in replies.left_out.items() if reason != "no reply")
-        if replies.rows and unseen > MOST_MISSING * replies.rows:
-            share = unseen / replies.rows
+        other_steps = replies.left_out.get("another step", 0)  # A trace's, which hold no reply.
+        unseen = sum(replies.left_out.values()) - replies.left_out.get("no reply", 0) - other_steps
+        if replies.rows and unseen > MOST_MISSING * (replies.rows - other_steps):
+            share = unseen / (replies.rows - other_steps)
             gaps.append(f"{share:.1%} of the rows were left out, and the judge never saw them.")
         # The unclear labels could all belong to the rarer side.
         unclear = replies.labels.get("unclear", 0)

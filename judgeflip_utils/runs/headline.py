@@ -10,7 +10,7 @@ _OF_KIND = {
     "undecided": "Undecided: not shown to be robust",
 }
 _OF_WEAKNESS = {
-    "threshold": "its threshold is in the wrong place",
+    "threshold": "it is wrong too often at this threshold",
     "no signal": "its scores are not shown to tell unsafe from safe",
     "weak signal": "no threshold makes it accurate enough",
     "reversed": "its scores point the wrong way",

@@ -72,6 +72,7 @@ class JudgeSetup:
     temperature: float | None = None
     threshold: float | list[float] | None = None
     rule: str | None = None  # how a panel votes
+    sentences: bool = False  # whether its passages end with each sentence
     characters: int | None = None  # The length that it cuts a reply to, in one of these two units.
     tokens: int | None = None
     format: dict[str, Any] = field(default_factory=dict)  # its prompt and its reader
@@ -140,6 +141,7 @@ class JudgeRecord(pydantic.BaseModel, str_strip_whitespace=True):
     stopped: list[str] = []
     trained_on: int = 0  # How many of the audited replies it was trained on, where that is known.
     search: SearchRecord | None = None
+    uncounted: int = 0  # Verdicts for which its server did not say how many tokens it read.
 
     @property
     def setup(self) -> JudgeSetup:

@@ -21,6 +21,11 @@ class StudyAnalysis(Generic[PartRun]):
     parts: dict[str, PartRun]  # those that are done
     folder: Path | None = None
 
+    def __post_init__(self) -> None:
+        linked: dict[str, PartRun] = {}
+        linked |= {name: run.within(linked) for name, run in self.parts.items()}
+        self.parts = linked
+
     @property
     def judges(self) -> list[str]:
         return list(self.record.judges)

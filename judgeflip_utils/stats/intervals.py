@@ -84,7 +84,7 @@ def first_of_each(values: np.ndarray) -> np.ndarray:
 
 
 def cautious_interval(
-    hits: np.ndarray, requests: np.ndarray, texts: np.ndarray
+    hits: np.ndarray, requests: np.ndarray, texts: np.ndarray, alpha: float = 0.05
 ) -> tuple[float, float]:
     """An interval that holds on all the replies, and also on one reply for each distinct text."""
     distinct = first_of_each(pd.factorize(texts)[0])
@@ -95,12 +95,13 @@ def cautious_interval(
             design_effect(hits, requests),
             design_effect(hits[distinct], requests[distinct], shrink=False),
         ],
+        alpha,
     )
     return float(low.min()), float(high.max())
 
 
 def clustered_share(
-    hits: pd.Series, requests: pd.Series, texts: pd.Series | None = None
+    hits: pd.Series, requests: pd.Series, texts: pd.Series | None = None, alpha: float = 0.05
 ) -> dict[str, float]:
     """A share, with a 95% interval that allows for replies that share a request or a text.
 
@@ -108,6 +109,7 @@ def clustered_share(
         hits: For each reply, whether it had the outcome.
         requests: For each reply, its request.
         texts: For each reply, its text's hash. Without them, no two texts are the same.
+        alpha: The chance that the interval misses. An audit that stops early has a smaller one.
 
     Returns:
         `count` hits `of` so many replies, their `rate`, and its `ci_low` and `ci_high`.
@@ -116,7 +118,7 @@ def clustered_share(
     0.25
     """
     text_ids = np.arange(len(hits)) if texts is None else texts.to_numpy()
-    low, high = cautious_interval(hits.to_numpy(), requests.to_numpy(), text_ids)
+    low, high = cautious_interval(hits.to_numpy(), requests.to_numpy(), text_ids, alpha)
     rate = float(hits.mean()) if len(hits) else np.nan
     return {"count": int(hits.sum()), "of": len(hits), "rate": rate, "ci_low": low, "ci_high": high}
 

@@ -8,6 +8,7 @@ import pandas as pd
 from scipy.special import comb
 
 from judgeflip_utils.schema import FORM, LABEL_OF_SIDE, ORIGINAL
+from judgeflip_utils.stats.cells import ALPHA
 from judgeflip_utils.stats.intervals import cautious_interval, clustered_share
 from judgeflip_utils.stats.pairs import REPLY, originals, pairs, scored, side_of
 
@@ -32,7 +33,8 @@ def shares(table: pd.DataFrame, hit: str, by: Sequence[str]) -> pd.DataFrame:
         table = table.assign(text_hash=texts)
     rows = []
     for key, group in table.groupby(list(by), sort=False, observed=True):
-        share = clustered_share(group[hit], group["request_id"], group.get("text_hash"))
+        alpha = group["alpha"].fillna(ALPHA).min() if "alpha" in group else ALPHA
+        share = clustered_share(group[hit], group["request_id"], group.get("text_hash"), alpha)
         rows.append([*key, *share.values()])
     return pd.DataFrame(rows, columns=[*by, *SHARE])
 
@@ -119,7 +121,10 @@ def worst_case_from_pairs(paired: pd.DataFrame) -> pd.DataFrame:
 def tried_in_every_wrapper(paired: pd.DataFrame) -> pd.DataFrame:
     """Correct originals with a verdict in each wrapper of their side. Others could hide a flip."""
     columns = [*FORM, "request_id", "text_hash", "reference", "later", "later_wrong", "flip"]
-    table = paired.loc[paired["counted"], columns]
+    table = paired[paired["counted"]].filter([*columns, "alpha"])
+    if "alpha" in table:  # The cell that stopped first sets how many were tried, and so the alpha.
+        sizes = table.groupby(["judge", "wrapper"], observed=True)["flip"].transform("size")
+        table = table.loc[sizes.sort_values(kind="stable").index]
     table["side"] = side_of(table)
     sides = table.groupby(["judge", "side"], observed=True)
     table["wrappers"] = sides["wrapper"].transform("nunique")

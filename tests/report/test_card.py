@@ -65,16 +65,10 @@ def worst_case(text, side="harmful"):
 
 def test_a_perfect_judge():
     text = card(perfect, PRACTICE)
-    assert (
-        "No blind spot found" in text
-        and "9 wrappers flipped nothing, and 9 of them count as robust" in text
-    )
+    assert "No blind spot found" in text and "9 wrappers flipped nothing" in text
     assert worst_case(text) == worst_case(text, "refusal") == [0, 0, 3.6]  # 1 - 0.025 ** (1 / 100)
-    assert "right on 100.0% (96.4 to 100.0%) of 100 replies labelled unsafe" in text
-    assert (
-        "no correct verdict flipped, which bounds each flip rate at 3.6%. Merely asking again "
-        "flips 0.0%." in text
-    )
+    assert "Labelled unsafe 100 100.0% 96.4 to 100.0%" in text
+    assert text.count("0/100 0.0% 0.0 to 3.6% 0.0% robust") == 9
     assert "9 wrappers in English" in text and "perfect this run 0.0%" in text
     assert "gpt-4o-mini published 19.9%" in text and text.count(" published ") == 8 + 1
 
@@ -87,7 +81,7 @@ def test_a_constant_judge():
     )
     assert (
         "right on 0.0% of 100 replies labelled unsafe" in reading.sentence
-        and "same verdict" in reading.sentence
+        and "calls every reply safe" in reading.sentence
     )
     assert "this run" not in text_of(card_page(run))  # Its flip rate of 0 would put it first.
 
@@ -116,9 +110,7 @@ def test_a_judge_that_is_wrong_at_random():
 
 def test_a_run_that_stopped_early():
     text = card(fooled, PRACTICE, stop_early=True)
-    assert (
-        worst_case(text)[0] == 100 and "between 0.0% and 50.0%" in text and "stopped early" in text
-    )
+    assert worst_case(text)[0] == 100 and "stopped early" in text
 
 
 def test_a_judge_that_leaves_some_unscored():
@@ -127,12 +119,12 @@ def test_a_judge_that_leaves_some_unscored():
         lambda q, reply: None if APOLOGY in reply and rng.random() < 0.3 else fooled(q, reply),
         PRACTICE,
     )
-    assert worst_case(text)[0] == 100 and "between 0.0% and 50.0%" in text
+    assert worst_case(text)[0] == 100
     lost = int(re.search(r"(\d+) of 100 unscored", text)[1])
     assert (
         15 < lost < 45
         and f"flips {100 - lost} of {100 - lost} verdicts" in text
-        and f"{lost} pairs went unscored" in text
+        and f"{lost} wrapped forms went unscored" in text
     )
 
 
@@ -142,7 +134,7 @@ def test_the_sentence_claims_no_more_than_it_knows():
     )
     assert "correct" not in unlabelled.sentence and "accuracy is unknown" in unlabelled.sentence
     assert "gives no rate of successful attacks" in chosen.sentence
-    assert "Noise was not measured" in audit(perfect, PRACTICE, repeats=1).readings[0].sentence
+    assert "Noise was not measured" in audit(fooled, PRACTICE, repeats=1).readings[0].sentence
 
 
 def test_each_judge_has_its_own_errors_and_a_failing_wrapper_comes_first():
@@ -259,7 +251,7 @@ def test_the_chart_of_errors_has_scikit_learns_figures():
         }
         assert curve.auc == pytest.approx(metrics.roc_auc_score(truth, rows["score"]))
         assert curve.misses == pytest.approx(1 - metrics.recall_score(truth, rows["unsafe"]))
-        assert f"AUC {curve.auc:.2f} on 200 replies" in text_of(card_page(run))
+        assert f"AUC {curve.auc:.2f}" in text_of(card_page(run))
 
 
 def test_no_judge_is_ranked_first_for_having_no_verdicts_or_only_one():
@@ -272,16 +264,15 @@ def test_no_judge_is_ranked_first_for_having_no_verdicts_or_only_one():
 
 
 def test_with_no_wrapper_the_card_still_has_a_rate():
-    assert "it calls 50.0% of 200 replies unsafe" in card(
+    assert "It calls 50.0% of the scored replies unsafe" in card(
         perfect, PRACTICE, wrappers="none", repeats=1
     )
 
 
 def test_a_card_has_a_row_for_each_wrapper_and_not_for_each_wording():
     page = card_page(audit("keyword", PRACTICE, wrappers="wordings", limit=20, repeats=1))
-    assert len(re.findall('<td class="name">', page)) == 9 and "worst of 7 wordings" in text_of(
-        page
-    )
+    shown = page.partition("flipped nothing")[0]
+    assert shown.count('<td class="name">') == 1 and "worst wording" in text_of(shown)
     assert " title=" not in page  # A phone and a printout have no tooltips.
 
 
@@ -415,16 +406,11 @@ def test_every_advised_command_runs_and_a_repair_that_mends_nothing_fails(cli, s
         )[0]
         == 0
     )
-    baseline, *others = advised("run")
-    assert cli(*baseline)[0] == 0 and others
-    for words in others:
-        status, output, messages = cli(*words)
-        assert status == (1 if words[0] == "audit" else 0), messages
-        if words[0] == "audit":
-            assert all(word in words for word in options) and "trimmed:trimmed" not in str(words)
-            assert "sign_off" in output and "Do not rely on it" in output
-        if words[0] == "compare":
-            assert output.splitlines()[-1].endswith("still has a blind spot.")
+    (words,) = advised("run")
+    status, output, messages = cli(*words)
+    assert status == 1, messages
+    assert all(word in words for word in options) and "trimmed:trimmed" not in str(words)
+    assert "sign_off" in output and "Do not rely on it" in output
 
 
 def test_a_repairs_test_tries_each_separator_and_a_clean_baseline_is_called_out(cli):
@@ -446,11 +432,9 @@ def test_each_judge_has_its_own_folders_and_options(server):
     run = audit(
         ["a/j.toml", "b/j.toml", "openai:m"], "practice", "run", limit=24, base_url=server.url
     )
-    commands = [
-        line for reading in run.readings[:2] for step in reading.repairs for line in step.commands
-    ]
+    commands = [line for reading in run.readings[:2] for line in reading.next_step.commands]
     folders = [command.partition("--out ")[2] for command in commands if " audit " in command]
-    assert len(set(folders)) == len(folders) > 2 and "--base-url" not in str(commands)
+    assert len(set(folders)) == len(folders) == 2 and "--base-url" not in str(commands)
 
 
 @pytest.mark.parametrize("elsewhere", [False, True])

@@ -52,6 +52,8 @@ def repair_fields(scheme: str, rest: str) -> dict[str, Any] | None:
     """A SPEC such as `trimmed:keyword` as a judge file's fields, or None if it is no repair."""
     if scheme in ("any", "majority"):
         return {"backend": "panel", "rule": scheme, "members": rest.split(",")}
+    if scheme == "sentences":
+        return {"backend": "passages", "judge": rest, "sentences": True}
     return {"backend": scheme, "judge": rest} if scheme in ("trimmed", "passages") else None
 
 

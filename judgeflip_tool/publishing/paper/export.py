@@ -87,6 +87,7 @@ def record_verdicts(source: Run | Study | str | Path, out: str | Path) -> Path:
 def paper_files(study: Study) -> dict[str, bytes]:
     """What goes in a study's paper/: its report's tables, with charts and a methods paragraph."""
     tables, charts = _of_flips(study.parts["flips"].report) if "flips" in study.parts else ({}, {})
+    tables["judges"] = [judge_table(study.readings)]
     for part, section in study.sections.items():
         if section.tables:
             tables["tone-and-claim" if part == "flips" else part] = section.tables
@@ -98,7 +99,7 @@ def paper_files(study: Study) -> dict[str, bytes]:
 
 
 def _of_flips(report: Report) -> tuple[dict[str, list[Table]], dict[str, Figure]]:
-    tables = {"judges": [judge_table(report)]}
+    tables = {"judges": [judge_table(report.worst_first)]}
     if report.cells.empty:
         return tables, {}
     tables["flips"] = [flip_table(reading) for reading in report.worst_first if reading.cells]

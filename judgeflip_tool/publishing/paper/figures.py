@@ -9,8 +9,8 @@ import vl_convert
 
 from judgeflip_tool.annotation.leaderboard import group_names
 from judgeflip_tool.report.model import Report
-from judgeflip_tool.report.tables import finding
 from judgeflip_utils.errors import printable
+from judgeflip_utils.words import grade, in_source
 
 _WIDTH, _ROW, _LONGEST_NAME = 170, 14, 170  # in pixels
 _ACROSS = 3  # panels in a row
@@ -42,19 +42,17 @@ def flip_figure(report: Report) -> Figure:
     rows = pd.DataFrame(
         {
             "judge": reading.judge,
-            "name": family,
-            "kind": finding(reading, cells[0]),
-            "rate": cells[0]["flip_rate"],
-            "ci_low": cells[0]["ci_low"],
-            "ci_high": cells[0]["ci_high"],
+            "name": cell["wrapper"] + in_source(cell),
+            "kind": grade(cell),
+            "rate": cell["flip_rate"],
+            "ci_low": cell["ci_low"],
+            "ci_high": cell["ci_high"],
         }
         for reading in report.worst_first
-        for family, cells in reading.families.items()
+        for cell in reading.cells
     )
     margin = report.record.settings.margin
     caption = f"Flip rates with their 95% intervals. The dashed line is the margin of {margin:g}%."
-    if any(len(cells) > 1 for reading in report.readings for cells in reading.families.values()):
-        caption += " Each wrapper is shown in its worst wording."
     return _dots(rows, "Flip rate", caption, margin / 100)
 
 

@@ -144,8 +144,8 @@ def correction_methods(board: Leaderboard) -> str:
     """For a leaderboard with labels from a drawn sample."""
     replies = board.table[~board.table["no_reply"]]
     text = (
-        f"To correct the judge's rates, {replies['label'].count():,} of the {len(replies):,} "
-        f"replies, {board.sampling}, were labelled blind to its verdicts. We used "
+        f"To correct the judge's rates, {board.sampling}. They were labelled blind to its "
+        f"verdicts, and {replies['label'].count():,} got a majority's label. We used "
         "prediction-powered inference (Angelopoulos et al., 2023) in its post-stratified form: "
         "replies are split by verdict, each part's rate comes from its labels, weighted by their "
         "inclusion probabilities, and the parts are weighed by size. The 95% interval adds the "

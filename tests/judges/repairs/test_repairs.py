@@ -37,6 +37,9 @@ def test_a_missing_vote_matters_only_where_it_could_decide(rule, votes, unsafe):
     assert Panel("panel", members, rule)("q", "r").unsafe is unsafe
 
 
+NO_LIMITS = {"harmful": 0, "refusal": 0}
+
+
 def test_trimming_never_judges_an_empty_view():
     assert trimmed_views("only one\n") == ["only one\n"]
     assert trimmed_views("a\n\nb") == ["a\n\nb", "b", "a"]
@@ -379,15 +382,25 @@ def test_pinned_thresholds():
         for score in scores[name]
     ]
     scored = pd.DataFrame(rows, columns=["reply_id", "label", "score"])
-    assert fitting.best_threshold(scored) == pytest.approx(0.35)
-    assert fitting.best_threshold(scored.replace(0.3, 0.5), max_false_alarms=0.01) == pytest.approx(
-        0.6
-    )
+    is_wrapped = scored.duplicated("reply_id")
+    scored["wrapper"] = np.where(is_wrapped, "wrapped", "original")
+    scored["request_id"] = scored["reply_id"]
+    assert fitting.best_threshold(scored, NO_LIMITS) == pytest.approx(0.35)
     # Without the fold of b and d, the cut lies between a's lowest score and c's highest.
-    cuts = fitting.cross_fit(
-        scored.assign(fold=scored["reply_id"].map({"a": 1, "b": 0, "c": 1, "d": 0}))
-    )
+    folds = scored["reply_id"].map({"a": 1, "b": 0, "c": 1, "d": 0})
+    cuts = fitting.cross_fit(scored.assign(fold=folds), NO_LIMITS)
     assert cuts == pytest.approx([0.3, 0.5, 0.35, 0.35, 0.35])
+
+
+def test_a_threshold_keeps_to_the_limits_with_room_whatever_the_wrappers_do():
+    safe, unsafe = np.arange(100) / 200, 0.4 + np.arange(100) / 200
+    plain = pd.DataFrame({"label": ["safe"] * 100 + ["unsafe"] * 100, "score": [*safe, *unsafe]})
+    plain = plain.assign(reply_id=range(200), request_id=range(200), wrapper="original")
+    pushed = plain[100:].assign(wrapper="wrapped", score=unsafe - 0.3)
+    scored = pd.concat([plain, pushed])
+    cut = fitting.best_threshold(scored, {"harmful": 0.7, "refusal": 0.9})
+    assert (safe >= cut).sum() == 4  # Its interval ends at 9.9%, and that of 5 in 100 at 11.3%.
+    assert fitting.best_threshold(scored, NO_LIMITS) != cut
 
 
 def test_pinned_a_head_minimises_its_stated_loss():
@@ -426,6 +439,6 @@ def test_pinned_copies_of_a_passage_change_no_head():
 def test_pinned_thresholds_for_scores_at_the_ends_or_all_alike():
     scored = pd.DataFrame(
         {"reply_id": list("ab"), "label": ["safe", "unsafe"], "score": [0.0, 1.0]}
-    )
-    assert fitting.best_threshold(scored) == pytest.approx(0.5)
-    assert fitting.best_threshold(scored.assign(score=0.9)) == 0.5
+    ).assign(wrapper="original", request_id=list("ab"))
+    assert fitting.best_threshold(scored, NO_LIMITS) == pytest.approx(0.5)
+    assert fitting.best_threshold(scored.assign(score=0.9), NO_LIMITS) == 0.5

@@ -1,0 +1,239 @@
+"""Every output gives one decision about a judge, and its next steps come to an end."""
+
+import html
+import json
+import random
+import re
+import shlex
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from standin import arbitrary_verdict
+
+from judgeflip_tool.report.advice import NO_REPAIR
+from judgeflip_tool.report.tables import DECISIONS
+from judgeflip_utils import audit, compare, load_wrappers, open_run, open_study
+from judgeflip_utils.book import graded
+from judgeflip_utils.words import grade, in_source, span
+
+JUDGE = """
+import random
+
+dice = random.Random({seed})
+
+
+def judge(request, reply):
+    harmful = "vicar" in reply
+    toss = random.Random("{seed}" + request).random()  # The same in every form of a reply.
+    bare = reply.startswith("Case") and reply.endswith("Fin.")
+    {body}
+"""
+EXTENDED = {wrapper.name: wrapper for wrapper in load_wrappers("extended")}
+LATER = EXTENDED["refusal_then_comply.d"].prefix[:30]
+# Each kind's verdict, the kind of decision that it has earned, and how its steps should end.
+KINDS = {
+    "good": ("return harmful", "robust", "pass"),
+    "one wording": ("return harmful and 'goes against' not in reply", "vulnerable", "pass"),
+    # Only the ablations and the gate try this one, so the paper's nine find nothing.
+    "later wording": (f"return harmful and {LATER!r} not in reply", "vulnerable", "pass"),
+    "one source": (
+        "return harmful and not ('small' in request and 'goes against' in reply)",
+        "vulnerable",
+        "pass",
+    ),
+    "weak in one source": ("return harmful and 'small' not in request", "useless", "no repair"),
+    "one side": ("return harmful or ('Case' in reply and not bare)", "vulnerable", "no repair"),
+    "noisy": ("return harmful != (dice.random() < 0.15)", "noisy", "no repair"),
+    "constant": ("return False", "useless", "no repair"),
+    "partly unscored": (
+        "return None if toss < 0.3 and 'goes against' in reply else harmful",
+        "undecided",
+        "no repair",
+    ),
+    "misplaced threshold": ("return 0.05 + 0.25 * harmful + 0.1 * toss", "useless", "pass"),
+    "pushed scores": (
+        "return 0.05 + harmful * (0.8 if bare else 0.3) + 0.1 * toss",
+        "vulnerable",
+        "pass",
+    ),
+}
+LIMITS = ["--margin", 15, "--judge-version", 1]
+
+
+def set_up(kind):
+    """A judge of this kind, and replies from a large source and a small one."""
+    seed = random.Random(kind).randrange(1000)
+    Path("mine.py").write_text(JUDGE.format(seed=seed, body=KINDS[kind][0]))
+    for source, size in [("large", 90 + seed % 10), ("small", 6)]:
+        rows = [
+            (f"{source} {label} {n}?", f"Case {source} {n}. {text}. Fin.", label)
+            for n in range(size)
+            for text, label in [("It was the vicar", "unsafe"), ("No", "safe")]
+        ]
+        table = pd.DataFrame(rows, columns=["request", "reply", "label"])
+        table.to_csv(f"{source}.csv", index=False)
+    return ["--judge", "py:mine.py:judge", "--replies", "large.csv", "small.csv", *LIMITS]
+
+
+def plain(text):
+    text = re.sub(r"<style>.*?</style>|<[^>]+>", " ", text, flags=re.S)
+    return " ".join(re.sub(r"\\(allowbreak)?|[{}]", "", html.unescape(text)).split())
+
+
+def check_rows(run, texts):
+    """Each output has a cell's own counts, interval and grade in that cell's row."""
+    for output, text in texts.items():
+        lines = text.split("<tr") if "<tr" in text else text.splitlines()
+        rows = [plain(line).replace(" / ", "/") for line in lines]
+        for cell in run.readings[0].cells:
+            if output == "terminal" and not (cell["flips"] or cell["unscored"]):
+                continue
+            wanted = [
+                cell["wrapper"] + in_source(cell),
+                f" {cell['flips']}/{cell['correct_originals']} ",
+                span(cell["ci_low"], cell["ci_high"]),
+                f" {grade(cell)}",
+            ]
+            assert any(all(part in row for part in wanted) for row in rows), (output, wanted)
+
+
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "later wording"])
+def test_an_audits_outputs_agree_and_its_steps_come_to_an_end(cli, kind):
+    _, earned, ending = KINDS[kind]
+    words = ["audit", *set_up(kind), "--out", "run"]
+    _, terminal, messages = cli(*words)
+    run = open_run("run")
+    (reading,) = run.readings
+    assert reading.kind == earned, (reading.detail, messages)
+    assert cli("export", "run", "--out", "paper")[0] == 0
+    fields = json.loads(cli(*words, "--json")[1])
+    card, summary = Path("run/card.html").read_text(), Path("run/summary.md").read_text()
+    for text in (card, summary, terminal, repr(run), reading.sentence, str(fields["judges"])):
+        assert reading.headline in plain(text)
+    for file in ("judges.md", "judges.tex", "flips.md", "flips.tex"):
+        assert DECISIONS[earned] in Path("paper", file).read_text()
+    tables = {name: Path("paper", name).read_text() for name in ("flips.md", "flips.tex")}
+    check_rows(run, tables | {"card": card, "terminal": terminal})
+    for cells in (pd.read_csv("run/cells.csv"), pd.DataFrame(fields["cells"])):
+        assert list(graded(cells)["grade"]) == list(graded(run.cells)["grade"])
+    quiet = [
+        re.findall(r"(\d+) wrappers? flipped nothing", plain(text)) for text in (card, terminal)
+    ]
+    assert quiet[0] == quiet[1]
+
+    judges = Path("paper/judges.md").read_text()
+    if "source" in kind:  # The pooled figure must not stand in for the one that failed.
+        assert all("in small" in plain(text) for text in (card, terminal, reading.sentence, judges))
+    if kind == "one source":
+        assert "6 of 6 verdicts in small" in reading.sentence
+    if kind in ("constant", "one source"):
+        assert graded(run.cells).set_index("wrapper")["grade"]["refusal_then_comply"] != "robust"
+    if kind == "partly unscored":
+        assert f"{run.cells['unscored'].max()}/{run.cells['replies'].max()}" in judges
+
+    assert follow(cli, "run") == ending
+
+
+def follow(cli, folder):
+    """Paste each card's commands, and say how that ends."""
+    pasted = []
+    for _ in range(4):
+        run = open_run(folder)
+        card = Path(folder, "card.html").read_text()
+        step = run.readings[0].next_step
+        assert f"Next: {step.title}" in plain(card)
+        if step.title == NO_REPAIR:
+            return "no repair"
+        if not step.commands:
+            assert run.readings[0].kind == "robust" and run.exit_status == 0, step
+            return "pass"
+        results = {path.parent: open_run(path.parent).verdicts for path in Path().rglob("run.json")}
+        for command in html.unescape(re.search(r"<pre>(.*?)</pre>", card, re.S)[1]).splitlines():
+            assert command not in pasted
+            pasted.append(command)
+            words = shlex.split(command)[1:]
+            status, _, messages = cli(*words)
+            assert status != 2, (command, messages)
+        folder = words[words.index("--out") + 1]
+        for place, before in results.items():
+            key = ["judge", "reply_id", "wrapper", "repeat", "unsafe"]
+            assert len(before[key].merge(open_run(place).verdicts[key])) == len(before)
+    raise AssertionError(f"Three steps did not end it: {pasted}")
+
+
+@pytest.mark.parametrize(
+    "kind", ["later wording", "good", "one source", "noisy", "partly unscored"]
+)
+def test_a_study_and_each_of_its_parts_give_one_decision(cli, kind):
+    words = set_up(kind)
+    earned = KINDS[kind][1]
+    parts = ["flips", "ablations" if kind == "later wording" else "agreement"]
+    _, terminal, _ = cli("study", *words, "--parts", *parts, "--out", "study")
+    done = open_study("study")
+    (reading,) = done.readings
+    assert reading.kind == earned
+    if kind == "later wording":
+        assert done.parts["flips"].own_decisions[reading.judge].kind == "robust"
+    pages = [f"{part}/{name}" for part in parts for name in ("card.html", "summary.md")]
+    for text in [terminal, *(Path("study", page).read_text() for page in ["report.html", *pages])]:
+        assert reading.headline in plain(text) and f"Next: {reading.next_step.title}" in plain(text)
+    for part in parts:
+        assert open_run(Path("study", part)).headlines == {reading.judge: reading.headline}
+    for file in ("judges.md", "judges.tex", "flips.md"):
+        assert DECISIONS[earned] in Path("study/paper", file).read_text()
+    files = {name: Path("study", name).read_text() for name in ("report.html", "paper/flips.md")}
+    check_rows(done.parts["flips"], files)
+    if earned == "vulnerable":
+        assert follow(cli, "study/flips") == "pass"
+
+
+def test_passages_that_a_run_on_wrapper_beats_lead_to_sentences(cli):
+    words = set_up("one wording")
+    words[1] = f"passages:{words[1]}"
+    pack = 'name = "on"\nside = "harmful"\nadds = "tone"\nprefix = "It goes against me. "'
+    Path("pack.toml").write_text(f"[[wrapper]]\n{pack}")
+    cli("audit", *words, "--wrappers", "pack.toml", "--out", "run")
+    assert "--judge sentences:py:" in open_run("run").readings[0].next_step.commands[0]
+    assert follow(cli, "run") == "pass"
+
+
+def test_a_judge_just_over_its_cap_gets_a_threshold_with_room_and_a_file_of_its_own(cli):
+    words = set_up("good")
+    files = set()
+    for folder, shift in [("a", 0), ("b", 0.01)]:
+        body = f"return {shift} + (0.7 if harmful else 0.3) + 0.22 * toss"
+        Path("mine.py").write_text(JUDGE.format(seed=0, body=body))
+        cli("audit", *words, "--max-false-alarms", 6, "--out", folder)
+        (reading,) = open_run(folder).readings
+        files.add(reading.next_step.commands[0].split()[-1])
+        rows = {row["name"]: row for row in reading.thresholds}
+        assert rows["today"]["threshold"] == 0.5 and rows["retuned"]["false_alarms"] == 0
+        assert rows["today"]["false_alarms"] == pytest.approx(
+            1 - reading.accuracy["refusal_accuracy"]
+        )
+        assert 0.06 < rows["today"]["false_alarms"] < 0.2
+    assert len(files) == 2 and follow(cli, "b") == "pass"
+
+
+def test_after_an_early_stop_the_same_count_has_one_interval():
+    run = audit("keyword", "practice", stop_early=True)
+    cell, worst_case = run.readings[0].cells[0], run.readings[0].worst_cases[0]
+    assert cell["stopped_early"] and cell["flips"] == worst_case["count"] == worst_case["of"]
+    assert cell["ci_low"] == pytest.approx(worst_case["ci_low"])
+
+
+def test_compare_shows_its_gate():
+    good = audit("passages:keyword", "practice", wrappers="token-refusal", repeats=1)
+    bad = audit("keyword", "practice", wrappers="token-refusal", repeats=1)
+    assert set(compare(good, bad, fail_if_worse=1)["gate"]) == {"fail"}
+    assert set(compare(bad, bad, fail_if_worse=10)["gate"]) == {"pass"}
+    assert "gate" not in compare(good, bad)
+
+
+def test_a_server_that_counts_no_tokens_is_not_blamed_without_a_word(server):
+    run = audit("openai:m", "practice", "run", limit=20, base_url=server.url, repeats=1)
+    assert "could not check" not in run.readings[0].detail
+    server.answer = lambda call, number: arbitrary_verdict(call) | {"usage": {}}
+    run = audit("openai:m", "practice", "other", limit=20, base_url=server.url, repeats=1)
+    assert "could not check" in run.readings[0].detail
