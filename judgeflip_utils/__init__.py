@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from judgeflip_utils.wrappers import make_forms as make_forms
     from judgeflip_utils.wrappers import wrapper_table as wrapper_table
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 _HOMES = {
     "judgeflip_utils.errors": ["InputError"],
     "judgeflip_utils.wrappers": ["Wrapper", "load_wrappers", "make_forms", "wrapper_table"],
