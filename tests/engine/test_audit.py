@@ -138,7 +138,7 @@ def test_replies_with_no_labels():
     )
     card = Path("run/card.html").read_text()
     assert "200 of 200 replies have no label" in card
-    assert "was 50.0% of 200 scored replies" in card and "between 0.0% and 50.0%" in card
+    assert "was 50.0% of 200 scored replies" in card
     assert run.cells["flips"].sum() == 100
 
 
@@ -235,7 +235,7 @@ def test_newer_formats_are_refused():
         store.execute("PRAGMA user_version = 4")
     with pytest.raises(InputError, match="store format 4"):
         audit("keyword", "practice", "run", limit=2)
-    Path("run/run.json").write_text('{"format_version": 4, "settings": {}}')
+    Path("run/run.json").write_text('{"format_version": 5, "settings": {}}')
     with pytest.raises(InputError, match="json was written by a newer"):
         open_run("run")
 

@@ -50,4 +50,8 @@ def test_a_studys_total_is_never_under_the_calls_made(monkeypatch):
 
     monkeypatch.setattr(progress.Progress, "advance", watched)
     study("keyword", "practice", parts=["flips", "repairs"], limit=8)
-    assert all(done <= total for done, total in counts) and counts[-1][0] == counts[-1][1]
+    assert all(done <= total for done, total in counts)
+    # Only a search can end short of its total, since its size is not known beforehand.
+    counts.clear()
+    study("keyword", "practice", parts=["flips", "persistence"], limit=8)
+    assert counts[-1][0] == counts[-1][1]

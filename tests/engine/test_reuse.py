@@ -74,7 +74,7 @@ def test_an_interrupted_function_is_not_mixed_with_its_edit_unasked(flag, reused
 
     with pytest.raises(KeyboardInterrupt):
         audit(judge, out="run", **SMALL)
-    with pytest.raises(InputError, match=r"--reuse .* or --fresh"):
+    with pytest.raises(InputError, match=r"--fresh .* If not, --reuse"):
         audit(judge, out="run", **SMALL)
     run = audit(judge, out="run", **SMALL, **{flag: True})
     assert (run.judges["judge"].reused, set(run.verdicts["unsafe"])) == (reused, verdicts)

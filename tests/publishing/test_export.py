@@ -118,12 +118,21 @@ def test_a_useless_judge_is_not_exported_as_robust_and_a_chart_fits_a_page():
         for n in (1, 2)
     ]
     run = audit(judges, "practice", wrappers="extended", repeats=1)
-    assert (run.cells["finding"] == "robust").any()
+    assert run.cells["vetoed"].any()
     export(run, "paper")
     flips = Path("paper/flips.md").read_text()
-    assert "| robust |" not in flips and "accuracy is 0.0% on unsafe replies" in flips
+    assert "| robust |" not in flips and "too inaccurate" in flips
     assert "| never 1 | too inaccurate | 0.0% (0" in Path("paper/judges.md").read_text()
     assert float(ET.parse("paper/flips.svg").getroot().get("height")) < 500
+
+
+def test_the_methods_count_an_item_as_drawn_when_two_people_split_on_it(run, answers):
+    second = pd.read_csv(answers)
+    second.loc[[0, 2], "unsafe"] = "no"
+    second.to_csv("second.csv", index=False)
+    export(run, "paper", labels=[answers, "second.csv"], by="target")
+    methods = Path("paper/methods.md").read_text()
+    assert "30 of the 60 replies were drawn" in methods and "28 got a majority" in methods
 
 
 def test_names_stay_text():
