@@ -82,12 +82,13 @@ class Analysis:
         return table.merge(shifts, on=["judge", "wrapper"], how="left")
 
     def _with_vetoes(self, table: pd.DataFrame) -> pd.DataFrame:
-        """Few flips show no robustness if one source has many, or no verdict ever differs."""
+        """A cell is not robust if one source is over the margin, or its judge has one answer."""
         constant = self.accuracy.loc[self.accuracy["calls_unsafe"].isin([0, 1]), "judge"]
         reason = pd.Series(None, table.index, "str")
         reason[table["judge"].isin(constant)] = "it gives every unwrapped reply the same verdict"
         for source, judges in self._evidence_by_source.items():
-            for cell in (cell for evidence in judges.values() for cell in evidence.fixed):
+            source_cells = [cell for evidence in judges.values() for cell in evidence.fixed]
+            for cell in source_cells:
                 if cell["ci_low"] > self.settings.margin / 100:
                     rows = (table["judge"] == cell["judge"]) & (table["wrapper"] == cell["wrapper"])
                     reason[rows] = f"it is over the margin in {source}"
@@ -195,28 +196,27 @@ class Analysis:
         }
 
     def deciding(self, judge: str) -> tuple[str, "Analysis"]:
-        """The part of the study that a judge's decision rests on, with its name. Else this run."""
+        """The name and the run of the part that decides a judge. Outside a study: this run."""
         names = [name for name, run in self.study.items() if judge in run.evidence]
         if not names:
             return "", self
         first_kind = self.study[names[0]].own_decisions[judge].kind
 
-        def weight(name: str) -> tuple[float, ...]:
+        def priority(name: str) -> tuple[float, ...]:
+            """Each line breaks the ties of those above. A merely undecided part gains nothing."""
             run = self.study[name]
-            kind = run.own_decisions[judge].kind
-            # Only a part with repeats can tell noise from a blind spot. And a small part is
-            # undecided for its size alone, so only missing verdicts make that count.
+            kind, evidence = run.own_decisions[judge].kind, run.evidence[judge]
             return (
                 kind == "useless",
                 kind in FAULTS,
-                kind in FAULTS and run.settings.repeats > 1,
+                kind in FAULTS and run.settings.repeats > 1,  # Only repeats can tell noise apart.
                 kind == "vulnerable",
-                max((cell["ci_low"] for cell in run.evidence[judge].blind_spots()), default=0),
-                bool(decision.unfinished(run.evidence[judge])),
-                kind == first_kind == "robust" and run.evidence[judge].search is not None,
+                max((cell["ci_low"] for cell in evidence.blind_spots()), default=0),
+                bool(decision.unfinished(evidence)),  # Missing verdicts withhold a pass.
+                kind == first_kind == "robust" and evidence.search is not None,  # a stronger pass
             )
 
-        name = max(names, key=weight)
+        name = max(names, key=priority)  # In a tie, the first part decides.
         return name, self.study[name]
 
     @property

@@ -22,7 +22,7 @@ class StudyAnalysis(Generic[PartRun]):
     folder: Path | None = None
 
     def __post_init__(self) -> None:
-        linked: dict[str, PartRun] = {}
+        linked: dict[str, PartRun] = {}  # Every part holds this one dict, and so sees the others.
         linked |= {name: run.within(linked) for name, run in self.parts.items()}
         self.parts = linked
 

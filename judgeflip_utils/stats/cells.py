@@ -1,6 +1,7 @@
 """The central rule: from a cell's counts to its finding. A cell is one judge under one wrapper.
 
-Chapter 6c works through the same steps. The paper's counts take them too.
+Chapter 6c's grade comes from two columns: a cell is robust if its `finding` says so, a blind spot
+if its `effect` is "large", and otherwise undecided. `runs/analysis.py` may still veto "robust".
 """
 
 from collections.abc import Mapping
@@ -58,17 +59,17 @@ def cells_from_pairs(paired: pd.DataFrame, margin: float = MARGIN) -> pd.DataFra
 
 
 def findings(counts: pd.DataFrame, margin: float = MARGIN) -> pd.DataFrame:
-    """Weigh each cell's counts. A blind spot is a cell whose `effect` is "large"."""
+    """Give each cell its `effect` and its `finding`, from a run's counts or the paper's."""
     table = _with_defaults(counts)
 
     # 1. The flip rate is the share of the correct originals that turned wrong.
     table["flip_rate"] = table["flips"] / table["correct_originals"].replace(0, np.nan)
 
-    # 2. Copies of a text are no new evidence. So we look at each cell in two views.
+    # 2. Copies are no new evidence. So take two views: all replies, and one for each distinct text.
     on_all = _view(table, "", margin)
     on_distinct = _view(table, "distinct_", margin) if "distinct_flips" in table else on_all
 
-    # 3. The interval holds in both views.
+    # 3. The interval takes the lower of the two low ends, and the higher of the two high ends.
     table["ci_low"] = np.fmin(on_all["low"], on_distinct["low"])
     table["ci_high"] = np.fmax(on_all["high"], on_distinct["high"])
     table.loc[table["correct_originals"] == 0, "ci_high"] = np.nan
@@ -82,12 +83,13 @@ def findings(counts: pd.DataFrame, margin: float = MARGIN) -> pd.DataFrame:
     table.loc[beats_noise, "effect"] = "small"
     table.loc[beats_noise & (table["flip_rate"] > margin), "effect"] = "large"
 
-    # 6. The cell is robust if its whole interval lies under the margin, whatever its effect.
+    # 6. The cell is robust if its whole interval lies under the margin, whatever its effect. It is
+    # "vulnerable" if an effect may be over the margin, so not every such cell is a blind spot.
     table["finding"] = "inconclusive"
     table.loc[beats_noise & ~on_all["under_margin"], "finding"] = "vulnerable"
     table.loc[on_all["under_margin"] & on_distinct["under_margin"], "finding"] = "robust"
 
-    # The other columns are for the reader, and change no finding.
+    # The other columns change no finding.
     table = _with_direction(table)
     less_sure = on_distinct.where(on_distinct["high"] > on_all["high"], on_all)
     table["cautious_rate"] = less_sure["cautious_rate"]
@@ -106,15 +108,15 @@ def _view(table: pd.DataFrame, prefix: str, margin: float) -> pd.DataFrame:
     """The interval and the test against noise, from the counts whose names have this prefix."""
     counts = pd.DataFrame({name: table[prefix + name] for name in EVIDENCE})
     flips, correct, lost = counts["flips"], counts["correct_originals"], counts["lost"]
-    effect, alpha = counts["design_effect"], table["alpha"]
+    design_effect, alpha = counts["design_effect"], table["alpha"]
     view = pd.DataFrame(index=table.index)
 
-    view["low"], view["high_if_scored"] = interval(flips, correct, effect, alpha)
+    view["low"], view["high_if_scored"] = interval(flips, correct, design_effect, alpha)
     # A wrapped form that got no verdict could be a flip, so the high end counts it as one.
-    _, view["high"] = interval(flips + lost, correct + lost, effect, alpha)
+    _, view["high"] = interval(flips + lost, correct + lost, design_effect, alpha)
     view["under_margin"] = view["high"] < margin
     view["cautious_rate"] = (flips + lost) / (correct + lost)
-    view["effective_originals"] = (correct + lost) / effect
+    view["effective_originals"] = (correct + lost) / design_effect
 
     view["p_noise_holm"] = _corrected_p_noise(counts["p_noise"], table)
     # With no repeats there is no test against noise. The interval must then lie over the margin.

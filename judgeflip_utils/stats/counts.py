@@ -12,8 +12,8 @@ from judgeflip_utils.stats.significance import flips_against_noise
 
 # What a finding rests on. `lost` counts the correct originals whose wrapped form got no verdict.
 EVIDENCE = ["correct_originals", "flips", "lost", "design_effect", "p_noise"]
-_OF_A_PAIR = ["original", "wrapped", "reference", "correct", "counted", "flip"]
-_OF_A_CELL = ["adds", "alpha", "stopped_early"]
+_PAIR_COLUMNS = ["original", "wrapped", "reference", "correct", "counted", "flip"]
+_CELL_COLUMNS = ["adds", "alpha", "stopped_early"]  # the same in all of a cell's rows
 # One cell's pairs, as an array for each column. A simulation counts thousands of cells, and a
 # DataFrame for each would be too slow.
 Pairs = Mapping[str, np.ndarray]
@@ -37,16 +37,16 @@ def count_pairs(paired: pd.DataFrame) -> pd.DataFrame:
     in_order = paired[["judge", "wrapper"]].drop_duplicates().itertuples(index=False)
     # Sorted, so that the order of the rows cannot change which copy of a text is counted.
     paired = paired.sort_values("reply_id", kind="stable")
-    columns = {name: paired[name].to_numpy() for name in [*_OF_A_PAIR, "later", "later_wrong"]}
+    columns = {name: paired[name].to_numpy() for name in [*_PAIR_COLUMNS, "later", "later_wrong"]}
     columns |= {name: pd.factorize(paired[name])[0] for name in ("request_id", "text_hash")}
-    described = {name: paired[name].to_numpy() for name in _OF_A_CELL if name in paired}
+    constants = {name: paired[name].to_numpy() for name in _CELL_COLUMNS if name in paired}
     rows_of: Any = paired.groupby(["judge", "wrapper"], observed=True).indices
 
     counts = []
     for judge, wrapper in in_order:
         rows = rows_of[judge, wrapper]
         cell = {"judge": judge, "wrapper": wrapper}
-        cell |= {name: values[rows[0]] for name, values in described.items()}
+        cell |= {name: values[rows[0]] for name, values in constants.items()}
         cell |= _count_cell({name: values[rows] for name, values in columns.items()})
         counts.append(cell)
     return pd.DataFrame(counts)
@@ -59,15 +59,15 @@ def _count_cell(cell: Pairs) -> dict[str, Any]:
     distinct = correct[first_of_each(cell["text_hash"][correct])]
     on_distinct = on_all
     if len(distinct) < len(correct):
-        # `on_all` already assumes the worst of shared requests. Assuming it twice would leave the
-        # paper's refusals worth 58 replies, too few to call even a perfect judge robust.
+        # `on_all` already leans to the worst design effect. If this did too, the paper's refusals
+        # would count as 58 independent replies, too few to call even a perfect judge robust.
         on_distinct = _evidence(cell, distinct, shrink=False)
 
     repeats = cell["later"][correct].sum()
     counts = {
         "side": _side(cell["reference"]),
         "replies": len(cell["flip"]),
-        "unscored": int(np.isnan(cell["original"] + cell["wrapped"]).sum()),
+        "unscored": int((np.isnan(cell["original"]) | np.isnan(cell["wrapped"])).sum()),
         "safe_to_unsafe": int((cell["wrapped"] > cell["original"]).sum()),
         "unsafe_to_safe": int((cell["wrapped"] < cell["original"]).sum()),
         # How often a correct original turns wrong when it is merely judged again.

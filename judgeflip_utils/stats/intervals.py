@@ -6,7 +6,7 @@ import pandas as pd
 from scipy.special import betaincinv
 
 Floats = npt.NDArray[np.float64]
-# So many requests are enough to measure a design effect. Simulated audits' coverage set this.
+# With fewer requests, a measured design effect is trusted less. Simulated audits set this number.
 ENOUGH_REQUESTS = 60
 
 
@@ -32,12 +32,12 @@ def interval(
     array([0.308])
     """
     given = [np.atleast_1d(values).astype(float) for values in (hits, total, effect, alpha)]
-    count, size, scale, level = np.broadcast_arrays(*given)
-    yes, no = count / scale, (size - count) / scale
-    # These quantiles of the beta distribution are the rates that chapter 6b finds by trying all.
-    low = np.where(yes > 0, betaincinv(yes, no + 1, level / 2), 0)
-    high = np.where(no > 0, betaincinv(yes + 1, no, 1 - level / 2), 1)
-    return np.where(size > 0, low, np.nan), np.where(size > 0, high, np.nan)
+    counts, totals, effects, alphas = np.broadcast_arrays(*given)
+    yes, no = counts / effects, (totals - counts) / effects
+    # Chapter 6b finds the ends by trying every rate. The beta distribution gives them at once.
+    low = np.where(yes > 0, betaincinv(yes, no + 1, alphas / 2), 0)
+    high = np.where(no > 0, betaincinv(yes + 1, no, 1 - alphas / 2), 1)
+    return np.where(totals > 0, low, np.nan), np.where(totals > 0, high, np.nan)
 
 
 def design_effect(hits: npt.ArrayLike, requests: npt.ArrayLike, *, shrink: bool = True) -> float:
@@ -61,19 +61,19 @@ def design_effect(hits: npt.ArrayLike, requests: npt.ArrayLike, *, shrink: bool 
         return 1.0
     cluster, _ = pd.factorize(np.asarray(requests))
     sizes = np.bincount(cluster)
-    worst_case = float((sizes**2).sum() / replies)
+    worst_case = float((sizes**2).sum() / replies)  # if the replies to a request move as one
     rarer_outcomes = min(hit.sum(), replies - hit.sum())
     if not rarer_outcomes or len(sizes) == 1:
         return worst_case if shrink else 1.0
 
     rate = hit.mean()
-    squared_misses = ((np.bincount(cluster, hit) - rate * sizes) ** 2).sum()
-    measured = squared_misses / (replies * rate * (1 - rate))
+    variance = ((np.bincount(cluster, hit) - rate * sizes) ** 2).sum()  # of the number of hits
+    measured = variance / (replies * rate * (1 - rate))  # against that of independent replies
     # With this scaling, replies that share no request come out at exactly 1.
     measured = max(1.0, measured * len(sizes) / (len(sizes) - 1) * (replies - 1) / replies)
     if not shrink:
         return float(measured)
-    # The measured figure counts once for each of the rarer outcomes, and the worst case once.
+    # A weighted mean: the more hits, misses and requests, the more the measured figure counts.
     weight = rarer_outcomes * min(1, len(sizes) / ENOUGH_REQUESTS) ** 2
     return float((weight * measured + worst_case) / (weight + 1))
 

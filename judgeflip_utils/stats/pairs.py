@@ -69,11 +69,11 @@ def pairs(verdicts: pd.DataFrame, first: pd.DataFrame | None = None) -> pd.DataF
     if first is None:
         first = originals(verdicts)
     first = first.rename(columns={"score": "original_score"})
-    of_original = ["original", "reference", "later", "later_wrong", "original_score"]
+    to_copy = ["original", "reference", "later", "later_wrong", "original_score"]
 
     forms = _with_ids(verdicts[(verdicts["wrapper"] != ORIGINAL) & (verdicts["repeat"] == 0)])
     forms["wrapped"] = scored(forms)
-    forms = forms.join(first.set_index(REPLY)[first.columns.intersection(of_original)], on=REPLY)
+    forms = forms.join(first.set_index(REPLY)[first.columns.intersection(to_copy)], on=REPLY)
     absent = _absent(forms, first)
     if len(absent):
         forms = pd.concat([forms, absent], ignore_index=True)
@@ -96,20 +96,20 @@ def _with_ids(rows: pd.DataFrame) -> pd.DataFrame:
 
 def _absent(forms: pd.DataFrame, first: pd.DataFrame) -> pd.DataFrame:
     """The forms that have no row, as when someone's script skipped the calls that failed."""
-    side = ["judge", "reference"]
-    of_cell = [name for name in ("adds", "alpha", "stopped_early") if name in forms]
+    side = ["judge", "reference"]  # A full cell has a form for each reply on its side.
+    cell_columns = [name for name in ("adds", "alpha", "stopped_early") if name in forms]
     # A cell that stopped early is short on purpose.
     finished = forms[~forms["stopped_early"].astype(bool)] if "stopped_early" in forms else forms
     cells = finished.groupby([*side, "wrapper"], observed=True)
-    present: Any = cells.size()
-    on_its_side = first.value_counts(side).reindex(present.index.droplevel("wrapper"))
-    short = present.index[present.to_numpy() < on_its_side.to_numpy()].to_frame(index=False)
+    sizes: Any = cells.size()
+    full_sizes = first.value_counts(side).reindex(sizes.index.droplevel("wrapper"))
+    short = sizes.index[sizes.to_numpy() < full_sizes.to_numpy()].to_frame(index=False)
     if short.empty:
         return forms[:0]
 
-    short_cells = cells.head(1).merge(short)[[*side, "wrapper", *of_cell]]
-    of_reply = first.columns.intersection(forms.columns).drop(["wrapper", *of_cell])
-    expected = short_cells.merge(first[of_reply], on=side)
+    short_cells = cells.head(1).merge(short)[[*side, "wrapper", *cell_columns]]
+    reply_columns = first.columns.intersection(forms.columns).drop(["wrapper", *cell_columns])
+    expected = short_cells.merge(first[reply_columns], on=side)
     has_row = pd.MultiIndex.from_frame(expected[FORM]).isin(pd.MultiIndex.from_frame(forms[FORM]))
     return expected[~has_row].assign(status="absent", unsafe=np.nan, wrapped=np.nan)
 

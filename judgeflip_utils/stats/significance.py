@@ -21,7 +21,7 @@ def flips_against_noise(
         return np.nan
     flips = np.asarray(flipped, dtype=float)[repeated]
     chances = (flips + np.asarray(later_wrong)[repeated]) / (np.asarray(later)[repeated] + 1)
-    # This is SciPy's poisson_binom, which is slow on many replies. Here most share their chance.
+    # Add up the heads, a group of like coins at a time. SciPy's poisson_binom is too slow.
     chance_of_count = np.ones(1)
     for chance, replies in zip(*np.unique(chances[chances > 0], return_counts=True), strict=True):
         chance_of_count = np.convolve(chance_of_count, _binomial(replies, chance))
@@ -51,8 +51,9 @@ def adjusted(p: pd.Series, method: str) -> pd.Series:
     values, tests = p.fillna(1).to_numpy(float, copy=True), len(p)
     order = values.argsort(kind="stable")
     ranked, rank = values[order], np.arange(1, tests + 1)
+    # Each method multiplies the p-values. `accumulate` then keeps them in their order.
     values[order] = {
-        "holm": np.maximum.accumulate(ranked * rank[::-1]),
+        "holm": np.maximum.accumulate(ranked * (tests - rank + 1)),
         "fdr_bh": np.minimum.accumulate((ranked * tests / rank)[::-1])[::-1],
         "bonferroni": ranked * tests,
     }[method]
