@@ -118,14 +118,14 @@ def build_book(
 
 def _execute_together(notebooks: dict[str, dict[str, Any]], sources: Path, staging: Path) -> None:
     with ProcessPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
-        jobs = {
-            name: pool.submit(execute, staging / name, (sources / name).parent, parameters)
+        jobs = [
+            pool.submit(execute, name, sources, staging, parameters)
             for name, parameters in notebooks.items()
-        }
-        for name, job in jobs.items():
+        ]
+        for job in jobs:
             if failure := job.result():
                 pool.shutdown(cancel_futures=True)
-                raise InputError(f"{name}, {failure}")
+                raise InputError(failure)
 
 
 def _typeset(staging: Path) -> None:

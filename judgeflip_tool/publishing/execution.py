@@ -59,11 +59,12 @@ def own_kernel(folder: Path) -> Iterator[None]:
         os.environ["JUPYTER_PATH"] = before
 
 
-def execute(path: Path, home: Path, parameters: dict[str, Any]) -> str:
-    """Execute a notebook in place. Returns what went wrong, if anything.
+def execute(name: str, sources: Path, staging: Path, parameters: dict[str, Any]) -> str:
+    """Execute a notebook's copy in `staging`, in place. Returns what went wrong, if anything.
 
-    It runs in `home`, its folder among the sources, so that paths and imports are as in JupyterLab.
+    It runs in its folder among the sources, so that paths and imports are as in JupyterLab.
     """
+    path = staging / name
     try:
         notebook = papermill.execute_notebook(
             path,
@@ -72,15 +73,17 @@ def execute(path: Path, home: Path, parameters: dict[str, Any]) -> str:
             kernel_name=KERNEL,
             language="python",
             progress_bar=False,
-            cwd=home,
+            cwd=(sources / name).parent,
             # Judging may take hours, so its progress and warnings go to the terminal.
             stderr_file=sys.stderr if parameters.get("judge") else None,
         )
     except papermill.PapermillExecutionError as error:
         cause = error.evalue if error.ename == "InputError" else f"{error.ename}: {error.evalue}"
-        return f"cell {error.cell_index + 1}: {cause}"
+        return f"{name}, cell {error.cell_index + 1}: {cause}"
     except DeadKernelError:
-        return "its kernel died. The usual cause is too little memory, as for a large model."
+        return (
+            f"{name}: its kernel died. The usual cause is too little memory, as for a large model."
+        )
     _tidy(notebook)
     nbformat.write(notebook, path)
     return ""
