@@ -39,7 +39,7 @@ def set_up(ranges: Mapping[str, Range] | None = None, /, **parameters: Any) -> N
             raise unknown("notebook parameter", name, parameters)
     for name, (lowest, highest) in {**_RANGES, **(ranges or {})}.items():
         value = parameters.get(name, lowest)
-        if (name, value) == ("limit", "all"):
+        if (name, value) in [("limit", "all"), ("margin", 0)]:  # A margin of 0 is the study's own.
             continue
         if not isinstance(value, int | float) or not lowest <= value <= highest:
             raise InputError(
