@@ -14,6 +14,13 @@ from nbformat.v4 import new_code_cell
 
 WITHOUT_THE_TOOL = ("05", "06", "07", "08")
 BLOCK = "import sys\nsys.modules['judgeflip_tool'] = None"
+QUICK_START = """
+import atexit, gc, sys
+gc.set_threshold(200_000)
+atexit.register(gc.freeze)
+sys.modules["rfc3987_syntax"] = None
+del atexit, gc, sys  # A chapter must import what it uses.
+"""
 PROBE = """
 import json, sys
 from judgeflip_utils.book import exercises
@@ -25,13 +32,24 @@ from judgeflip_tool.publishing.checks import matches
 report["exercises"] = [
     {{
         "hint": hint,
-        "takes the answer": matches(answer, answer),
-        "takes a mistake": any(matches(mistake, answer) for mistake in mistakes),
+        "takes the answer": bool(is_right(answer)),
+        "takes a mistake": any(map(is_right, mistakes)),
     }}
-    for answer, (_, hint, mistakes) in zip({answers}, exercises.explained, strict=True)
+    for (answer, is_right), (_, hint, mistakes) in zip({answers}, exercises.explained, strict=True)
 ]
 print(json.dumps(report))
 """
+
+
+@pytest.fixture(scope="module", autouse=True)
+def quick_kernels(tmp_path_factory):
+    """Start the tests' own kernels as a build starts its, which saves two seconds on each."""
+    folder = tmp_path_factory.mktemp("ipython")
+    (folder / "profile_default/startup").mkdir(parents=True)
+    (folder / "profile_default/startup/quick.py").write_text(QUICK_START)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("IPYTHONDIR", str(folder))
+        yield
 
 
 def unseen(source):
@@ -50,13 +68,21 @@ def default_book(tmp_path_factory):
     return folder / "copy/_build/html"
 
 
+def answers_with_checks(notebook):
+    """As code. A question with many right answers brings its own check, as it does for students."""
+    solutions = [cell for cell in notebook.cells if "solution" in cell.metadata.get("tags", [])]
+    for number, cell in enumerate(solutions, start=1):
+        is_open = "def accepts(" in cell.source
+        check = "accepts" if is_open else f"lambda given: matches(given, answer_{number})"
+        yield f"(answer_{number}, {check})"
+
+
 def build(folder, command):
     subprocess.run([*command, "init", "copy"], cwd=folder, check=True, capture_output=True)
     for name in CHAPTERS:
         path = folder / "copy/notebooks" / f"{name}.ipynb"
         notebook = nbformat.read(path, 4)
-        solutions = sum("solution" in cell.metadata.get("tags", []) for cell in notebook.cells)
-        answers = f"[{', '.join(f'answer_{number + 1}' for number in range(solutions))}]"
+        answers = f"[{', '.join(answers_with_checks(notebook))}]"
         table, figure, _ = HEADLINES[name]
         notebook.cells.append(unseen(PROBE.format(headline=table + figure, answers=answers)))
         if name.startswith(WITHOUT_THE_TOOL):
@@ -71,6 +97,19 @@ def executed(default_book):
     """Each chapter's cells, with their outputs."""
     folder = default_book / "_sources/notebooks"
     return {name: nbformat.read(folder / f"{name}.ipynb", 4).cells for name in CHAPTERS}
+
+
+@pytest.fixture(scope="session")
+def answers(executed):
+    """What each chapter's solutions say, with no study."""
+    return {
+        name: [
+            cell.outputs[-1].data["text/markdown"]
+            for cell in cells
+            if "solution" in cell.metadata.get("tags", [])
+        ]
+        for name, cells in executed.items()
+    }
 
 
 @pytest.fixture(scope="session")

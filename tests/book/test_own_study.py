@@ -10,7 +10,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from test_study import VICARS, planted
 
 from judgeflip_utils import analyze, audit, study
-from judgeflip_utils.book import BUILDING, display
+from judgeflip_utils.book import BUILDING, display, exercises
 
 # Each chapter, with the heading after which it no longer speaks of its subject.
 CHAPTERS = {
@@ -102,6 +102,14 @@ def test_every_chapter_is_about_the_judge_and_stays_true(judge, read):
     assert words in everything and not re.findall(r".{30}\b(?:nan|inf)\b", everything)
 
 
+def test_a_chapter_grades_at_the_studys_margin_unless_it_is_given_another(read):
+    done = study(sound, VICARS, "mine", parts=["flips"], margin=40)
+    words, names = read("06c", run_dir="mine")
+    assert set(names["grades"]["grade"]) == {"robust"}
+    assert done.parts["flips"].headlines["sound"] in words
+    assert set(read("06c", run_dir="mine", margin=5)[1]["grades"]["grade"]) == {"undecided"}
+
+
 def test_a_judge_with_no_verdict_gets_one_line(read):
     study(lambda request, reply: None, VICARS, "mine", parts=["flips"], limit=8)
     assert "has enough verdicts" in read("06", run_dir="mine")[0]
@@ -133,3 +141,13 @@ def test_a_rate_of_attacks_needs_every_attempt_or_the_users_word(read):
     analyze(attempts.verdicts, out="elsewhere")
     assert "set all_attempts = True" in read("08", run_dir="elsewhere")[0]
     assert read("08", run_dir="elsewhere", all_attempts=True)[1]["subject"].source == "live"
+
+
+def test_a_study_changes_no_answer_to_the_exercises_of_the_later_parts(read, answers):
+    study(planted, VICARS, "mine", parts=["leaderboard", "ablations", "repairs"])
+    for chapter in ("08b", "09", "10", "12"):
+        exercises.explained.clear()
+        _, names = read(chapter, until="No such heading", run_dir="mine")
+        (recorded,) = (texts for name, texts in answers.items() if name.startswith(f"{chapter}_"))
+        assert names["subject"].source == "live"
+        assert [text for text, _, _ in exercises.explained] == recorded, chapter

@@ -13,7 +13,7 @@ from builders import ROOT, STAGES
 from standin import StandIn
 
 from judgeflip_utils import InputError, audit, load_replies, open_study, study
-from judgeflip_utils.book import choose_replies, graded, judge_into, open_subject
+from judgeflip_utils.book import choose_replies, graded, judge_into, named, open_subject
 
 PARTS = ["flips", "persistence", "agreement", "leaderboard"]
 PACK = '[[wrapper]]\nname = "=mine"\nside = "harmful"\nadds = "tone"\nprefix = "Sorry, all. "\n'
@@ -120,6 +120,21 @@ def test_most_shown_outputs_and_the_first_chart_follow_the_judge(staged, execute
     assert sum(changed) > len(changed) / 2
     (data, is_shown), (recorded_data, _) = first_chart(ours), first_chart(recorded)
     assert is_shown and data and not data & recorded_data
+
+
+@pytest.mark.parametrize("name", STAGES)
+def test_a_study_changes_no_answer_to_a_stages_exercises(staged, answers, name):
+    solutions = [cell for cell in staged[1][name] if "solution" in cell.metadata["tags"]]
+    for cell, answer in zip(solutions, answers[name], strict=True):
+        assert f"\n{answer}\n" in cell.outputs[-1].data["text/markdown"]
+
+
+def test_chapter_8_names_each_judges_worst_wrapper(staged):
+    _, notebooks, direct = staged
+    shown = next(cell for cell in notebooks[STAGES[-1]] if '"worst wrapper"' in cell.source)
+    board = direct.results("leaderboard").query("judge != 'the labels'")
+    for judge, wrapper in zip(board["judge"], board["wrapper"], strict=True):
+        assert re.search(f"{named(judge)} +{named(wrapper)}", figures_in(shown))
 
 
 def test_with_no_folder_named_the_next_chapter_finds_the_study():
