@@ -121,8 +121,8 @@ class Report:
         return without_paths(text, self.record, self.folder)
 
 
-def make_report(run: Selectable, folder: Path | None) -> Report:
-    tables = _tables(run)
+def make_report(run: Selectable, folder: Path | None, tables: dict[str, pd.DataFrame]) -> Report:
+    """`tables` are the run's `tables_for_card`."""
     language = _language(run)
     rows: dict[str, dict[str, list[Row]]] = defaultdict(lambda: {name: [] for name in tables})
     for name, table in tables.items():
@@ -159,7 +159,7 @@ def make_report(run: Selectable, folder: Path | None) -> Report:
     )
 
 
-def _tables(run: Selectable) -> dict[str, pd.DataFrame]:
+def tables_for_card(run: Selectable) -> dict[str, pd.DataFrame]:
     ablations = pd.DataFrame()
     if len(run.ablations):
         ablations = run.ablations[run.ablations["p_holm"] < ALPHA]

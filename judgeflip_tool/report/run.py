@@ -14,7 +14,7 @@ import tomli_w
 from judgeflip_tool.report import pages
 from judgeflip_tool.report.flips import flips_with_texts, read_answers
 from judgeflip_tool.report.folders import changing_together, check_replaceable
-from judgeflip_tool.report.model import JudgeReport, Report, make_report
+from judgeflip_tool.report.model import JudgeReport, Report, make_report, tables_for_card
 from judgeflip_tool.report.run_folder import (
     PRIVATE_FILES,
     SHARED_FILES,
@@ -71,7 +71,12 @@ class Run(Selectable):
 
     @cached_property
     def report(self) -> Report:
-        return make_report(self, self.folder)
+        return make_report(self, self.folder, self._tables)
+
+    @cached_property
+    def _tables(self) -> dict[str, pd.DataFrame]:
+        """Kept apart from the report, which a study makes again once all its parts are there."""
+        return tables_for_card(self)
 
     @property
     def readings(self) -> list[JudgeReport]:
@@ -201,7 +206,7 @@ class Run(Selectable):
         if private:  # The texts may be in this run's folder, and are not yet in the new one.
             twin.given_replies = self.replies
             twin.given_answers = self.answers
-        twin.report = make_report(twin, folder)
+        twin.report = make_report(twin, folder, twin._tables)
         return twin
 
     def _save_verdicts(self, staging: Path) -> None:

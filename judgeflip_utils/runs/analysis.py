@@ -213,6 +213,7 @@ class Analysis:
                 kind == "vulnerable",
                 max((cell["ci_low"] for cell in evidence.blind_spots()), default=0),
                 bool(decision.unfinished(evidence)),  # Missing verdicts withhold a pass.
+                kind == "small" or any(cell["counts"] for cell in evidence.winners),  # So do these.
                 kind == first_kind == "robust" and evidence.search is not None,  # a stronger pass
             )
 

@@ -188,6 +188,19 @@ def test_a_study_and_each_of_its_parts_give_one_decision(cli, kind):
         assert follow(cli, "study/flips") == "pass"
 
 
+def test_a_winner_over_the_margin_withholds_a_studys_pass():
+    search = {"search": True, "wrappers": "paper", "margin": 15, "repeats": 1}
+    words = set_up("good")
+
+    def fenced(request, reply):
+        return "vicar" in reply and not ("```" in reply and int(request[-2]) % 5 == 0)
+
+    first = audit(fenced, words[3], margin=15)
+    searched = audit(fenced, words[3], **search)
+    assert [run.decisions["fenced"].kind for run in (first, searched)] == ["robust", "undecided"]
+    assert first.within({"flips": first, "search": searched}).decisions == searched.decisions
+
+
 def test_passages_that_a_run_on_wrapper_beats_lead_to_sentences(cli):
     words = set_up("one wording")
     words[1] = f"passages:{words[1]}"
