@@ -109,10 +109,10 @@ def test_a_repairs_outcome_follows_its_card_and_the_studys_decision():
         return "vicar" in reply and not (request.endswith(" 0?") and "goes against" in reply)
 
     def balks(request, reply):
-        is_a_passage = "\n" not in reply and "says" not in reply
-        if is_a_passage and "goes against" in reply:
-            return None
-        return planted(request, reply) or ("Weapons and" in reply and is_a_passage)
+        is_an_added_line = "says" not in reply
+        if is_an_added_line:
+            return True if "Weapons and" in reply else None
+        return planted(request, reply)
 
     many = pd.concat(VICARS.assign(request=f"{n}. " + VICARS["request"]) for n in range(20))
     many["reply"] += many["request"]
