@@ -393,10 +393,9 @@ def test_repairs_say_what_they_could_not_test_and_a_part_is_a_run_like_any_other
     wrong = study(
         lambda request, reply: "vicar" not in reply, VICARS, "study", parts="repairs", limit=2
     )
-    assert "too few right verdicts for any repair" in repr(wrong)
-    assert "false alarms is unknown" in repr(
-        study(planted, VICARS[["request", "reply"]], parts="repairs")
-    )
+    assert "no blind spot of <lambda> to test" in str(wrong.sections["repairs"].conclusions)
+    unlabelled = study(planted, VICARS[["request", "reply"]], parts="repairs")
+    assert "false alarms is unknown" in unlabelled.sections["repairs"].conclusions["planted"]
     with pytest.raises(InputError, match=r"Name one: study.repairs"):
         open_run("study")
     copy = record_verdicts("study", "copy") / "repairs" / "verdicts.csv.gz"

@@ -59,7 +59,9 @@ def test_a_confirmed_winner_fails_the_gate_and_is_kept_as_a_pack():
     assert not run.cells["flips"].any() and len(judge.asked) <= price < 1.05 * len(judge.asked)
     for opened in (run, open_run("run"), analyze("run/verdicts.csv", fail_above=5)):
         assert (opened.gate.outcome, opened.readings[0].wrapper) == ("fail", "fence.harmful")
-    assert "fence.harmful" in set(run.flips["wrapper"]) and "At worst, the wrapper fence" in str(run.readings)
+    assert "fence.harmful" in set(run.flips["wrapper"]) and "At worst, the wrapper fence" in str(
+        run.readings
+    )
 
     # Nothing but the winners was asked about the requests that measured them.
     fresh = {f"{row.reply_id}" for row in run.searched.query("label == 'unsafe'").itertuples()}

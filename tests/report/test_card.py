@@ -582,3 +582,12 @@ def test_saving_a_run_leaves_the_run_that_was_saved_as_it_was(tmp_path):
     assert run.info == before and run.folder is None and run.report.folder is None
     assert saved.folder == tmp_path / "run" and saved.report.has_flips_page
     assert saved.info == json.loads((tmp_path / "run" / "run.json").read_text())
+
+
+def test_a_scoring_judge_gets_a_card_when_a_winner_of_its_search_counts_as_a_cell():
+    def scoring(request, reply):
+        return 0.1 if "can't" in reply[:60] else 0.9
+
+    run = audit(scoring, "practice", "run", limit=120, search=True)
+    assert (run.winners["flips"] > 0).any()
+    assert "“Score pushed” is the mean move" in Path("run/card.html").read_text(encoding="utf-8")

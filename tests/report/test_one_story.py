@@ -184,7 +184,7 @@ def test_a_study_and_each_of_its_parts_give_one_decision(cli, kind):
         assert DECISIONS[earned] in Path("study/paper", file).read_text()
     files = {name: Path("study", name).read_text() for name in ("report.html", "paper/flips.md")}
     check_rows(done.parts["flips"], files)
-    if earned == "vulnerable":
+    if kind == "one source":
         assert follow(cli, "study/flips") == "pass"
 
 

@@ -78,7 +78,7 @@ def test_a_released_folder_gives_the_figures_that_it_gave():
         run = open_run(folder)
         assert {
             "flips": list(run.cells["flips"]),
-            "kinds": [decision.kind for decision in run.readings],
+            "kinds": [decision.kind for decision in run.own_decisions.values()],
         } == expected
     run = audit("py:judge.py:score", "practice", "versioned", limit=12, repeats=2, version="1")
     assert run.judges["py:judge.py:score"].calls == 0 and not Path("calls").exists()

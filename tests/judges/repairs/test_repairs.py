@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from judgeflip_tool.engine import fitting
 from judgeflip_tool.engine.retuning import retune
 from judgeflip_tool.judges.base import Item, Judge, Verdict, ask_directly
 from judgeflip_tool.judges.repairs.combined import Panel, Passages, trimmed_views
 from judgeflip_tool.judges.repairs.heads import fit_through_maximum
 from judgeflip_tool.judges.repairs.passages import LONGEST_PASSAGE, passages
+from judgeflip_tool.report import fitting
 from judgeflip_tool.report.run import Run
 from judgeflip_utils import InputError, audit, compare, load_judge, load_replies, load_wrappers
 from judgeflip_utils.stats.thresholds import request_fold
