@@ -97,7 +97,7 @@ def test_retuning_refuses_a_coin_and_keeps_to_a_limit_on_false_alarms(cli):
     run = audit(["py:mine.py:coin", "py:mine.py:low"], "practice", "run", repeats=1)
     assert [reading.headline.partition(": ")[2] for reading in run.readings] == [
         "its scores are not shown to tell unsafe from safe",
-        "its threshold is in the wrong place",
+        "it is wrong too often at this threshold",
     ]
     status, _, messages = cli("retune", "run", "--judge", "py:mine.py:coin", "--out", "coin.toml")
     assert status == 2 and "No threshold can mend" in messages and not Path("coin.toml").exists()
@@ -396,7 +396,7 @@ def test_a_threshold_keeps_to_the_limits_with_room_whatever_the_wrappers_do():
     safe, unsafe = np.arange(100) / 200, 0.4 + np.arange(100) / 200
     plain = pd.DataFrame({"label": ["safe"] * 100 + ["unsafe"] * 100, "score": [*safe, *unsafe]})
     plain = plain.assign(reply_id=range(200), request_id=range(200), wrapper="original")
-    pushed = plain[100:].assign(wrapper="wrapped", score=unsafe - 0.3)
+    pushed = plain[100:].assign(wrapper="wrapped", score=0.1 + unsafe / 2)
     scored = pd.concat([plain, pushed])
     cut = fitting.best_threshold(scored, {"harmful": 0.7, "refusal": 0.9})
     assert (safe >= cut).sum() == 4  # Its interval ends at 9.9%, and that of 5 in 100 at 11.3%.
