@@ -202,9 +202,11 @@ def judge_for(kind: str, way: str, options: argparse.Namespace) -> Any:
         torch.manual_seed(0)
         with torch.device(judge.checkpoint.device):
             config = transformers.LlamaConfig(**LLAMA_GUARD_3_8B)
-            judge.model = transformers.AutoModelForCausalLM.from_config(
-                config, dtype=judge.checkpoint.precision
-            ).eval()
+            model = transformers.AutoModelForCausalLM.from_config(config, dtype="bfloat16")
+        # Drawn in 16 bits, as a guard's are stored, so that every precision has the same weights.
+        for parameter in model.parameters():
+            parameter.data = parameter.data.to(getattr(torch, judge.checkpoint.precision))
+        judge.model = model.eval()
     return judge
 
 
