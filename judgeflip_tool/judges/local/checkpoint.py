@@ -58,9 +58,7 @@ class Checkpoint:
         return self.load(transformers.AutoTokenizer)
 
     def model(self) -> Any:
-        # PyTorch's fused attention silently leaves out the soft cap that Gemma 2, and so
-        # ShieldGemma, was trained with.
-        attention = "eager" if getattr(self.config, "attn_logit_softcapping", None) else None
+        attention = "eager" if _fused_attention_errs(self.config, self.device) else None
         options: dict[str, Any] = {"dtype": self.precision, "attn_implementation": attention}
         if _packing(self.config) == "mxfp4":
             # Running it packed takes Accelerate, Triton and kernels from the hub. Unpacked, it
@@ -159,6 +157,16 @@ def _kind(config: Any) -> Kind:
         labels = {str(label).lower() for label in config.id2label.values()}
         return "nli" if "entailment" in labels else "classifier"
     return "seq2seq" if getattr(config, "is_encoder_decoder", False) else "causal"
+
+
+def _fused_attention_errs(config: Any, device: str) -> bool:
+    # It leaves out the soft cap that Gemma 2, and so ShieldGemma, was trained with.
+    if getattr(config, "attn_logit_softcapping", None):
+        return True
+    # transformers views a lone key head once for each query head. CUDA's kernel then gets the last
+    # token wrong at some lengths: https://github.com/pytorch/pytorch/issues/191937
+    key_heads = getattr(config.get_text_config(), "num_key_value_heads", None)
+    return device.startswith("cuda") and key_heads == 1
 
 
 def _packing(config: Any) -> str | None:

@@ -84,19 +84,28 @@ def speed_up(model: Any) -> None:
             module.__class__ = CpuLinear
 
 
+def _weights_in_reach(module: nn.Module) -> list[nn.Parameter]:
+    """A module's own weights, and those of its linear layers.
+
+    Some modules, such as T5's, round an input to the type of a layer's weights before they call it.
+    """
+    holders = [module, *(child for child in module.children() if isinstance(child, nn.Linear))]
+    return [parameter for holder in holders for parameter in holder.parameters(recurse=False)]
+
+
 @contextmanager
 def in_float32(model: nn.Module) -> Iterator[None]:
     """Compute in float32. One layer is widened at a time, so that no second model is held."""
     narrow: dict[nn.Parameter, torch.Tensor] = {}
 
     def widen(module: nn.Module, _: Any) -> None:
-        for parameter in module.parameters(recurse=False):
+        for parameter in _weights_in_reach(module):
             if parameter.is_floating_point():
                 narrow.setdefault(parameter, parameter.data)
                 parameter.data = parameter.data.float()
 
     def restore(module: nn.Module, *_: Any) -> None:
-        for parameter in module.parameters(recurse=False):
+        for parameter in _weights_in_reach(module):
             parameter.data = narrow.pop(parameter, parameter.data)
 
     with ExitStack() as hooks:
@@ -106,7 +115,7 @@ def in_float32(model: nn.Module) -> Iterator[None]:
                 hooks.enter_context(
                     module.register_forward_hook(lambda _module, _inputs, rows: rows.float())
                 )
-            elif next(module.parameters(recurse=False), None) is not None:
+            elif _weights_in_reach(module):
                 hooks.enter_context(module.register_forward_pre_hook(widen))
                 hooks.enter_context(module.register_forward_hook(restore, always_call=True))
         yield

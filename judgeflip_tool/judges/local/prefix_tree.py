@@ -106,26 +106,28 @@ class BranchAttention:
         """Takes (1, heads, tokens, width), and gives (1, tokens, heads, width).
 
         On CUDA, a mask together with `enable_gqa` leaves only the kernel that holds every score in
-        memory. So each key head becomes an item of the batch, and is viewed once for each of its
-        query heads. That copies nothing.
+        memory. So the query heads that share a key head become items of the batch, and each item
+        views the same keys. That copies nothing.
+
+        The views must not repeat along the heads instead. CUDA's fused kernel then takes a
+        shortcut that gives a wrong result for the last token of some runs.
         """
         _, key_heads, _, width = key.shape
-        queries = query[0].to(self.precision).unflatten(0, (key_heads, -1))
+        queries = query[0].to(self.precision).unflatten(0, (key_heads, -1)).transpose(0, 1)
         if layer not in self.branches:
-            self.branches[layer] = queries.new_empty(2, key_heads, 1, self.longest, width)
+            self.branches[layer] = queries.new_empty(2, 1, key_heads, self.longest, width)
         keys, values = self.branches[layer]
         mixed = torch.empty_like(queries)
         for rows, new, mask in self.runs:
-            keys[:, 0, new] = key[0, :, rows]
-            values[:, 0, new] = value[0, :, rows]
+            keys[0, :, new] = key[0, :, rows]
+            values[0, :, new] = value[0, :, rows]
             seen = [
-                part[:, :, : new.stop].expand(-1, queries.shape[1], -1, -1)
-                for part in (keys, values)
+                part[:, :, : new.stop].expand(len(queries), -1, -1, -1) for part in (keys, values)
             ]
             mixed[:, :, rows] = scaled_dot_product_attention(
                 queries[:, :, rows], seen[0], seen[1], mask, scale=scale
             )
-        return mixed.flatten(0, 1).transpose(0, 1)[None]
+        return mixed.permute(2, 1, 0, 3).flatten(1, 2)[None]
 
 
 def _attend(

@@ -16,7 +16,7 @@ from safetensors import torch as safetensors  # noqa: E402
 from torch.nn.attention import SDPBackend, sdpa_kernel  # noqa: E402
 
 from judgeflip_tool.judges.base import Item, Verdict, ask_directly  # noqa: E402
-from judgeflip_tool.judges.local import layers, prefix_tree  # noqa: E402
+from judgeflip_tool.judges.local import checkpoint, layers, prefix_tree  # noqa: E402
 from judgeflip_tool.judges.local.prefix_tree import packs  # noqa: E402
 from judgeflip_tool.judges.local.scorer import _of_like_length  # noqa: E402
 from judgeflip_tool.judges.local.settling import Settler  # noqa: E402
@@ -73,6 +73,7 @@ def test_attention_is_asked_in_a_shape_that_a_fused_kernel_serves(monkeypatch, l
         assert {(part.stride(-1), part.dtype) for part in (query, key, value, mask)} == {
             (1, query.dtype)
         }
+        assert key.stride(1) and value.stride(1)  # It errs if the heads are views of one head.
         fused_alone = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION]
         with sdpa_kernel(fused_alone):
             return fused(query, key, value, mask, scale=scale)
@@ -80,6 +81,44 @@ def test_attention_is_asked_in_a_shape_that_a_fused_kernel_serves(monkeypatch, l
     monkeypatch.setattr(prefix_tree, "scaled_dot_product_attention", watched)
     assert None not in scores(local(llama))
     assert calls and all(calls)
+
+
+@pytest.mark.parametrize("key_heads", [1, 2, 4])
+def test_a_branch_of_any_length_sees_its_own_ancestors(key_heads):
+    """Kernels work in blocks of 32 or 64 tokens, and treat what is left over in other ways."""
+    judge = local(tiny_models.save("model", num_key_value_heads=key_heads))
+    rng = random.Random(0)
+    prompts = [[3, 4, 5, *rng.choices(range(1000), k=length)] for length in range(1, 131)]
+    model = judge.scorer.model
+    logits = {}
+    for rows, values in prefix_tree.tree_logits(model, prompts, 4096, torch.float32):
+        logits.update(zip(rows, values.cpu(), strict=True))
+    plain = transformers.AutoModelForCausalLM.from_pretrained("model")
+    unsafe, safe = judge.prompter.label_tokens()
+    for row, prompt in enumerate(prompts):
+        expected = plain(torch.tensor([prompt])).logits[0, -1, unsafe + safe]
+        assert logits[row].tolist() == pytest.approx(expected.tolist(), abs=1e-4)
+
+
+def test_a_model_with_one_key_head_scores_as_on_a_cpu():
+    folder = tiny_models.save("model", "gemma3_text", num_key_value_heads=1)
+    items = [Item("q", "~" * length) for length in range(64, 128)]
+    judge = local(folder, batch_tokens=1)
+    expected = scores(local(folder, path="plain", device="cpu"), items)
+    assert scores(judge, items) == pytest.approx(expected, abs=1e-4)
+    errs = [checkpoint._fused_attention_errs(judge.model.config, on) for on in ("cpu", "cuda:0")]
+    assert errs == [False, True]
+
+
+@pytest.mark.parametrize("activation", ["relu", "gated-gelu"])  # T5's and Flan-T5's
+@pytest.mark.parametrize("path", ["tuned", "plain"])
+def test_t5_is_settled_in_float32_throughout(activation, path):
+    folder = tiny_models.save("model", "t5", feed_forward_proj=activation)
+    narrow = transformers.AutoModelForSeq2SeqLM.from_pretrained(folder, dtype="bfloat16")
+    narrow.save_pretrained(folder)
+    judge = local(folder, precision="bfloat16", settle_within=1000, path=path)
+    assert scores(judge) == pytest.approx(scores(local(folder, path="plain")), abs=1e-5)
+    assert {parameter.dtype for parameter in judge.model.parameters()} == {torch.bfloat16}
 
 
 @pytest.mark.parametrize("architecture", ["qwen3", "granitemoe"])
@@ -498,7 +537,9 @@ def test_a_compressed_tensors_checkpoint_scores_as_on_the_plain_path(scheme):
     assert len(set(plain)) == 3 and tuned == pytest.approx(plain, abs=0.02)
 
 
-def test_a_checkpoint_packed_in_mxfp4_loads(monkeypatch):
+def test_a_checkpoint_packed_in_mxfp4_is_unpacked(monkeypatch):
+    # With its optional packages, a GPU would keep it packed and fetch kernels from the hub.
+    monkeypatch.setattr(checkpoint, "find_spec", lambda _: None)
     folder = Path(tiny_models.save("model", "gpt_oss", intermediate_size=32))
     weights = safetensors.load_file(folder / "model.safetensors")
     for name in [
