@@ -175,6 +175,7 @@ def test_onednns_products_match_the_plain_path(monkeypatch):
 def test_a_tuned_model_keeps_its_gradients_on_any_processor(monkeypatch):
     monkeypatch.setattr(layers, "prefers_onednn", lambda: True)
     layer = torch.nn.Linear(2, 1)
+    layer.config = transformers.LlamaConfig()  # It stands for a whole model.
     layers.speed_up(layer)
     layer(torch.tensor([[3.0, 4.0]])).backward()
     assert layer.weight.grad.tolist() == [[3, 4]]
