@@ -18,6 +18,7 @@ settings.load_profile("quick")
 
 def pytest_collection_finish():
     gc.freeze()  # The libraries' objects live to the end, and searching them for garbage is slow.
+    gc.set_threshold(50_000)
 
 
 @pytest.hookimpl(wrapper=True)
