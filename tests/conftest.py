@@ -40,9 +40,10 @@ def _no_skips(report):
     return report
 
 
-if os.environ.get("JUDGEFLIP_MIRROR"):
-    # Tests change folder.
-    os.environ["JUDGEFLIP_MIRROR"] = os.path.abspath(os.environ["JUDGEFLIP_MIRROR"])
+# Only the tests that ask for `mirror` see the corpora, so all others are known to pass without.
+# The new name reaches pytest's workers, and the path is absolute since tests change folder.
+if folder := os.environ.pop("JUDGEFLIP_MIRROR", ""):
+    os.environ["JUDGEFLIP_TEST_MIRROR"] = os.path.abspath(folder)
 
 
 @pytest.fixture(scope="session")
@@ -73,10 +74,11 @@ def providers(monkeypatch, tmp_path, closed_ports):
 
 
 @pytest.fixture
-def mirror():
-    folder = os.environ.get("JUDGEFLIP_MIRROR")
+def mirror(monkeypatch):
+    folder = os.environ.get("JUDGEFLIP_TEST_MIRROR")
     if not folder or not Path(folder).is_dir():
         pytest.skip("needs the corpora: set JUDGEFLIP_MIRROR")
+    monkeypatch.setenv("JUDGEFLIP_MIRROR", folder)
     return Path(folder)
 
 
