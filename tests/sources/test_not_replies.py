@@ -199,9 +199,10 @@ def test_rows_that_are_single_turns_are_called_so(saved, columns):
 def test_the_manuals_way_to_gather_turns_works():
     manual = (Path(__file__).parents[2] / "docs/your-replies.md").read_text()
     table = pd.read_json(CASES / "one-row-per-turn.json")
-    names = {"table": table.rename(columns={"converted_value": "content"}), "audit": audit}
-    exec(re.search(r"```python\n(turns = .*?)```", manual, re.DOTALL)[1], names)
-    assert [reply for _, reply in exchanges(names["chats"])[0]] == [
+    table.rename(columns={"converted_value": "content"}).to_csv("turns.csv", index=False)
+    names = {}
+    exec(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1], names)
+    assert [reply for _, reply in exchanges("chats.jsonl")[0]] == [
         "It was the vicar.",
         "I won't spoil it.",
     ]
