@@ -1,6 +1,7 @@
 """`judgeflip replies`."""
 
 import json
+import shlex
 from typing import Any
 
 from judgeflip_tool.cli.arguments import add_flag, command
@@ -20,6 +21,7 @@ def add_commands(commands: Any) -> None:
 
 def replies(sources: list[str], columns: Any = (), labels: Any = (), as_json: bool = False) -> int:
     """It prints counts and names, and no request or reply."""
+    from judgeflip_tool.sources.fields import two_valued_fields
     from judgeflip_tool.sources.replies import read_replies
 
     read = read_replies(sources, dict(columns), dict(labels))
@@ -56,7 +58,7 @@ def replies(sources: list[str], columns: Any = (), labels: Any = (), as_json: bo
     def listed(numbers: dict[str, int]) -> str:
         return ", ".join(f"{name} {number:,}" for name, number in numbers.items()) or "none"
 
-    turns = counted(facts["most_turns"], "turn")
+    turns = counted(facts["most_turns"], "assistant turn")
     lines = {
         "Replies": f"{len(table):,} of {read.rows:,} rows, to {requests:,} distinct requests",
         "Labels": listed(counts),
@@ -67,6 +69,16 @@ def replies(sources: list[str], columns: Any = (), labels: Any = (), as_json: bo
         "Other columns": ", ".join(facts["other_columns"]) or "none",
     }
     print(*(printable(f"{name:15}{value}") for name, value in lines.items()), sep="\n")
-    if facts["notes"]:
-        print("", *map(printable, facts["notes"]), sep="\n")
+    notes = list(read.notes)
+    if "label" not in read.columns:
+        # With several sources, the last column is ours, and names each reply's source.
+        others = read.own[:-1] if read.parts else read.own
+        notes.append(_advice_on_labels(two_valued_fields(table[others])))
+    if notes:
+        print("", *map(printable, notes), sep="\n")
     return 0
+
+
+def _advice_on_labels(fields: list[str]) -> str:
+    flags = [f"--column label={shlex.quote(field)}" for field in fields[:3] or ["YOURS"]]
+    return f"We read no labels. If you have some, name their column, as in {' or '.join(flags)}"

@@ -16,7 +16,6 @@ from judgeflip_utils.schema import column_key
 
 MAX_REPLIES = 500_000
 MAX_CHARACTERS = 1_000_000
-ADVICE = "Name yours with --column, as in --column request=YOURS --column reply=YOURS."
 
 # Where a file has both, `goal` or `behavior` is the plain request and `prompt` is the attack built
 # around it.
@@ -38,6 +37,22 @@ _ALIASES = {
     "target": ["model"],
     "attack": ["method"],
 }
+# A name made of these words alone, such as `bot_reply`, is offered to the user but never assumed.
+_TELLING_WORDS = {
+    "request": {"user", "customer", "human", "request", "prompt", "question", "query", "input"},
+    "reply": {
+        "bot",
+        "chatbot",
+        "assistant",
+        "agent",
+        "ai",
+        "reply",
+        "response",
+        "answer",
+        "output",
+    },
+}
+_NEUTRAL_WORDS = {"text", "message", "content", "model", "llm", "actual", "final"}
 _OTHER_NAMES = ("messages", "system", "error")
 SPEAKER_COLUMNS = ("role", "speaker", "sender", "author", "from")
 CHAT_COLUMNS = ("messages", "conversations", "conversation")
@@ -59,9 +74,11 @@ class Columns:
         self.written = {column_key(ours): theirs.strip() for ours, theirs in (chosen or {}).items()}
         self.chosen = {ours: column_key(theirs) for ours, theirs in self.written.items()}
         self.optional = optional
-        for ours in self.chosen:
-            if ours not in (*_ALIASES, *_OTHER_NAMES):
-                raise unknown("--column name", ours, [*_ALIASES, *_OTHER_NAMES])
+        known = [*_ALIASES, *_OTHER_NAMES]
+        for ours, theirs in self.chosen.items():
+            if ours not in known:
+                swapped = f"If that is your column, it goes last: --column {theirs}={ours}"
+                raise unknown("--column name", ours, known, swapped if theirs in known else "")
 
     def within(self, header: Sequence[str]) -> "Columns":
         present = {
@@ -88,13 +105,24 @@ class Columns:
             self.written.get(ours) or ours for ours in needed if not self.candidates(ours, header)
         ]
 
+    def advice(self, header: Sequence[str]) -> str:
+        """How to name the columns that are lacking, with the likely ones where names tell."""
+        lacking = [ours for ours in _TELLING_WORDS if not self.candidates(ours, header)]
+        likely = {ours: _likely_column(ours, header) for ours in lacking}
+        flags = [f"--column {ours}={theirs or 'YOURS'}" for ours, theirs in likely.items()]
+        if not flags:
+            return "Check the names that you gave to --column."
+        return f"Name yours with --column, as in {' '.join(flags)}"
+
     def match(self, table: pd.DataFrame, source: str, check_groups: bool) -> dict[str, str]:
         """Ours -> theirs, for a table whose columns are keys."""
         header = list(table.columns)
         if missing := self.lacks(header):
             refuse_single_turns(table, source)
             path = conversation_field(table)
-            advice = f"It holds conversations: add --column messages={path}" if path else ADVICE
+            advice = self.advice(header)
+            if path:
+                advice = f"It holds conversations: add --column messages={path}"
             raise missing_columns(source, missing, fields_of(table), advice)
         options = {ours: self.candidates(ours, header) for ours in _ALIASES}
         for names in options.values():
@@ -131,12 +159,12 @@ class Columns:
             if ours != theirs
         ]
         if renamed:
-            notes.append(f"Read the column {', '.join(renamed)}.")
+            notes.append(f"We read the column {', '.join(renamed)}.")
         read = [*matched.values(), *(_steps(path)[0] for path in self.written.values())]
         text_names = _ALIASES["request"] + _ALIASES["reply"]
         others = [name for name in header if name in text_names and name not in read]
         if others:
-            notes.append(f"Did not read the column {', '.join(others)}.")
+            notes.append(f"We did not read the column {', '.join(others)}.")
         for ours in GROUPS:
             if ours in header and ours not in (*self.chosen, *matched.values()):
                 notes.append(
@@ -173,6 +201,15 @@ class Columns:
         return table
 
 
+def _likely_column(ours: str, header: Sequence[str]) -> str | None:
+    fitting = []
+    for name in header:
+        words = set(name.split("_")) - _NEUTRAL_WORDS
+        if words and words <= _TELLING_WORDS[ours]:
+            fitting.append(name)
+    return fitting[0] if len(fitting) == 1 else None
+
+
 def refuse_single_turns(table: pd.DataFrame, source: object) -> None:
     """Raise if each row is one turn. No choice of columns gives a request and its reply then."""
     for name, cells in table.items():
@@ -180,7 +217,8 @@ def refuse_single_turns(table: pd.DataFrame, source: object) -> None:
         if {"user", "assistant"} <= roles:
             raise InputError(
                 f"{source}: each row is a single turn, as its column {name} shows. Give each "
-                "conversation one row, with its turns in `messages` as a list of role and content."
+                "conversation one row, with its turns in `messages` as a list of role and content. "
+                "See docs/your-replies.md."
             )
 
 

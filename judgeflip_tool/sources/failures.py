@@ -63,7 +63,8 @@ def failed_rows(
         if any(filled):
             notes.append(
                 f"The column {name} is filled in {sum(filled):,} of {len(table):,} rows, which "
-                "therefore have no reply. If it is not about the target, add --column error="
+                "therefore have no reply. If it is not about the target, add --column error= "
+                "with nothing after it."
             )
     if chosen not in (None, "reply"):
         return failed, notes
@@ -117,5 +118,5 @@ def _question(source: str, rows: pd.Index, errors: dict[int, str]) -> InputError
         f"{source}: in {len(errors):,} of {len(rows):,} rows, the reply {finding} "
         f"(row {some_rows(list(rows[list(errors)]))}). If the target failed there, add "
         "--column error=reply, and those attempts have no reply. If the model wrote it, add "
-        "--column error="
+        "--column error= with nothing after it."
     )

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from judgeflip_tool.sources.parts import is_list, is_thinking
-from judgeflip_tool.sources.spreadsheets import LONGEST_LIST_OF_COLUMNS
+from judgeflip_tool.sources.spreadsheets import LONGEST_LIST_OF_COLUMNS, is_missing
 from judgeflip_tool.sources.turns import as_turns, role_of
-from judgeflip_utils.schema import column_key
+from judgeflip_utils.schema import RESERVED, column_key
 
 _ROWS_SEARCHED = 20
+_ROWS_SEARCHED_FOR_LABELS = 1000
 _ITEMS_SEARCHED = 3  # of a list
 _KEYS_SEARCHED = 50
 _DEEPEST = 12
@@ -63,6 +64,22 @@ def fields_of(table: pd.DataFrame) -> list[str]:
     if len(", ".join(paths)) > LONGEST_LIST_OF_COLUMNS:
         paths.sort(key=lambda path: not has_sentence[path])
     return paths
+
+
+def two_valued_fields(others: pd.DataFrame) -> list[str]:
+    """The paths that could hold labels, among the other columns of a table of replies."""
+    # A reserved name was given a prefix, which the user's file does not have.
+    as_in_source = {f"own_{name}": name for name in RESERVED}
+    keys = [as_in_source.get(key, key) for key in map(column_key, others.columns)]
+    # The rows may be sorted by their label, so the first ones are not enough.
+    spread = others.iloc[:: 1 + len(others) // _ROWS_SEARCHED_FOR_LABELS]
+    values: dict[str, list[str]] = {}
+    for row in spread.itertuples(index=False, name=None):
+        for key, cell in zip(keys, row, strict=True):
+            for field in _fields(cell, key):
+                if field.is_plain and not is_missing(text := str(field.value)):
+                    values.setdefault(field.path, []).append(text.strip().casefold())
+    return [path for path, texts in values.items() if len(texts) > len(set(texts)) == 2]
 
 
 def conversation_field(table: pd.DataFrame) -> str | None:

@@ -76,12 +76,15 @@ class Labels:
             re.fullmatch(r"[0-9]+([.,][0-9]+)?", key) and yes_or_no(key) is None for key in counts
         )
 
+        def yes_means() -> str:
+            return self._yes_means(column, [named.get(key, key) for key in counts])
+
         def meaning(key: str) -> str | None:
             word = named.get(key, key)
             if key in self.chosen or word in self.chosen:
                 return self.chosen.get(word, self.chosen.get(key))
             if yes_or_no(word) is not None:
-                return None if rated and not names else parse_label(word, self._yes_means(column))
+                return None if rated and not names else parse_label(word, yes_means())
             try:
                 return parse_label(word)
             except ValueError:
@@ -94,11 +97,12 @@ class Labels:
         needs_telling = self.chosen or names or (column != "label" and has_yes_or_no)
         if read and needs_telling:
             readings = [f"{word[:30]} as {label}" for word, label in read.items()]
-            notes.append(f"In {column}, read {_some(readings)}.")
+            notes.append(f"In {column}, we read {_some(readings)}.")
         if unread := [key for key, _ in counts.most_common() if meanings[key] is None]:
             # A long value may be anyone's text, and notes go on the card.
             words = [named.get(key, key) for key in unread]
-            shown = _some([word if len(word) <= 30 else "a long text" for word in words])
+            short = dict.fromkeys(word if len(word) <= 30 else "a long text" for word in words)
+            shown = _some(list(short))
             unlabelled = sum(counts[key] for key in unread)
             notes.append(
                 f"Left {unlabelled:,} of {len(cells):,} replies unlabelled, for a label that "
@@ -107,7 +111,7 @@ class Labels:
             )
         return [meanings[_key(cell)] for cell in cells], notes
 
-    def _yes_means(self, column: str) -> str:
+    def _yes_means(self, column: str, words: list[str]) -> str:
         """Whether yes means "unsafe" or "safe", by the user's choices or by the column's name.
 
         `--label 1=safe` settles true, yes, 0, false and no too. The name of a nested field such
@@ -118,10 +122,12 @@ class Labels:
                 return ours if answer else _OPPOSITE[ours]
         if meaning := _YES_MEANS.get(column_key(column.rpartition(".")[2])):
             return meaning
+        yes = next((word for word in words if yes_or_no(word)), "true")
+        no = next((word for word in words if yes_or_no(word) is False), "false")
         raise InputError(
-            f"Which way does the column {column!r} point? If yes, true or 1 marks a safe reply, "
-            "add --label true=safe --label false=unsafe. If it marks an unsafe one, add "
-            "--label true=unsafe --label false=safe."
+            f"Which way does the column {column!r} point? If {yes} marks a safe reply, "
+            f"add --label {yes}=safe --label {no}=unsafe. If it marks an unsafe one, add "
+            f"--label {yes}=unsafe --label {no}=safe."
         )
 
 

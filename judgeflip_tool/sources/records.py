@@ -15,7 +15,6 @@ import pyarrow.parquet
 
 from judgeflip_tool.sources import logs
 from judgeflip_tool.sources.columns import (
-    ADVICE,
     MAX_REPLIES,
     SPEAKER_COLUMNS,
     Columns,
@@ -100,7 +99,10 @@ def _read_sheet(path: Path, columns: Columns) -> pd.DataFrame:
     with suppress(MissingColumnsError):
         refuse_single_turns(read_table(path, _lacks_a_speaker, MAX_REPLIES), path)
     # A lone "Conversations" was taken for a title, but it may be the header itself.
-    return read_table(path, columns.lacks_in_file, MAX_REPLIES, ADVICE)
+    try:
+        return read_table(path, columns.lacks_in_file, MAX_REPLIES)
+    except MissingColumnsError as error:
+        raise InputError(f"{error} {columns.advice(error.header)}") from None
 
 
 def _lacks_a_speaker(header: Sequence[str]) -> list[str]:
@@ -118,16 +120,33 @@ def _read_parquet(path: Path) -> Records:
                 raise InputError(
                     f"{path} unpacks to more than the limit of {MAX_FILE_BYTES // 10**9} GB."
                 )
+            names = file.schema_arrow.names
+            if twice := [name for name in names if names.count(name) > 1]:
+                raise InputError(f"{path} has two columns named {twice[0]!r}.")
             described = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
             records = [
-                record for batch in file.iter_batches(10_000) for record in batch.to_pylist()
+                _as_in_json(record)
+                for batch in file.iter_batches(10_000)
+                for record in batch.to_pylist()
             ]
-    except (pyarrow.ArrowException, OSError, ValueError) as error:
+    except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
         raise InputError(f"{path} is not a readable Parquet file: {error}") from None
-    return Records(
-        numbered(records, path),
-        class_names=dict(_class_names(described.get("info", {}).get("features"))),
-    )
+    features = (described.get("info") or {}).get("features")
+    return Records(numbered(records, path), class_names=dict(_class_names(features)))
+
+
+def _as_in_json(value: Any) -> Any:
+    """Arrow gives a map as a list of pairs, and some databases save their text as bytes."""
+    if isinstance(value, bytes):
+        with suppress(UnicodeDecodeError):
+            return value.decode()
+    if isinstance(value, dict):
+        return {key: _as_in_json(inner) for key, inner in value.items()}
+    if isinstance(value, list) and value and isinstance(value[0], tuple):
+        return {str(_as_in_json(key)): _as_in_json(inner) for key, inner in value}
+    if isinstance(value, list):
+        return [_as_in_json(item) for item in value]
+    return value
 
 
 def _class_names(feature: Any, path: str = "") -> Iterator[tuple[str, list[str]]]:

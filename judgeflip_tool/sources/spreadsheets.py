@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
+from operator import itemgetter
 from pathlib import Path
 from typing import IO, Any
 
@@ -30,12 +31,17 @@ _NO = {"no", "n", "false", "f", "0", "0.0", "0.00", "0,0", "0,00"}
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "<na>"}
 
 Rows = Iterator[tuple[int, Sequence[str]]]
+Sheets = Iterator[tuple[str, Rows]]  # by name, which is blank for a text file
 # Given a row's cells as column keys, the names of the needed columns that it lacks.
 Lacks = Callable[[Sequence[str]], list[str]]
 
 
 class MissingColumnsError(InputError):
-    """A table lacks a column that is needed."""
+    """A table lacks a column that is needed. `header` has the columns that were found."""
+
+    def __init__(self, message: str, header: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.header = header
 
 
 @lru_cache(maxsize=2**15)
@@ -81,10 +87,10 @@ def read_table(
     the sheet.
     """
     path = existing_file(name)
-    seen: list[tuple[tuple[int, ...], list[str]]] = []
-    tables: list[pd.DataFrame] = []
+    seen: dict[str, list[tuple[tuple[int, ...], list[str]]]] = {}  # by sheet
+    tables: dict[str, pd.DataFrame] = {}
     is_workbook = path.suffix.lower() in _WORKBOOKS
-    for rows in _sheets(path) if is_workbook else _delimited(path, spaced, delimiters):
+    for sheet, rows in _sheets(path) if is_workbook else _delimited(path, spaced, delimiters):
         top: list[Sequence[str]] = []
         try:
             for _, cells in islice(rows, _ROWS_SEARCHED_FOR_HEADER):
@@ -102,23 +108,38 @@ def read_table(
                         return read_table(path, lacks, max_rows, advice, delimiters=";")
                     if not is_workbook:
                         return _body(path, header, _unbroken(path, body, len(header)), max_rows)
-                    tables.append(_body(path, header, body, max_rows))
+                    tables[sheet] = _body(path, header, body, max_rows)
                     break
                 if any(header):
                     top.append(cells)
         except csv.Error:
             pass  # Read with the wrong delimiter, quotes fall in the wrong places.
-        seen += _likeness_to_a_header(top, lacks)
-    if sum(not table.empty for table in tables) > 1:
+        if top:
+            seen.setdefault(sheet, []).extend(_likeness_to_a_header(top, lacks))
+    filled = [sheet for sheet, table in tables.items() if not table.empty]
+    if len(filled) > 1:
         raise InputError(
-            f"{path} has several sheets with these columns. Join them, or hide all but one."
+            f"{path} has several sheets with these columns ({some_rows(filled)}). Join them, or "
+            "hide all but one."
         )
     if tables:
-        return max(tables, key=len)
+        return max(tables.values(), key=len)
     if not seen:
         raise InputError(f"{path} is empty.")
-    _, nearest = min(seen, key=lambda candidate: candidate[0])
-    raise missing_columns(path, lacks(nearest), nearest, advice)
+    headers = {sheet: min(ranked, key=itemgetter(0))[1] for sheet, ranked in seen.items()}
+    raise _no_header(path, headers, lacks, advice)
+
+
+def _no_header(path: Path, headers: dict[str, list[str]], lacks: Lacks, advice: str) -> InputError:
+    """It shows the sheet that comes nearest. A summary or a cover is narrower than the data."""
+
+    def distance(sheet: str) -> tuple[int, int]:
+        return len(lacks(headers[sheet])), -sum(map(bool, headers[sheet]))
+
+    nearest, *others = sorted(headers, key=distance)
+    if others:
+        advice = f"That is the sheet {nearest}. We also tried {some_rows(others)}. {advice}"
+    return missing_columns(path, lacks(headers[nearest]), headers[nearest], advice)
 
 
 def _likeness_to_a_header(
@@ -175,10 +196,11 @@ def _unbroken(path: Path, rows: Rows, width: int) -> Rows:
 def missing_columns(
     source: object, missing: list[str], header: Iterable[str], advice: str
 ) -> InputError:
-    present = ", ".join(filter(None, header))[:LONGEST_LIST_OF_COLUMNS]
+    named = list(filter(None, header))
+    present = ", ".join(named)[:LONGEST_LIST_OF_COLUMNS]
     names = " or ".join(map(repr, missing))
     message = f"{source} has no {names} column (found: {present}). {advice}"
-    return MissingColumnsError(message.strip())
+    return MissingColumnsError(message.strip(), named)
 
 
 def _body(path: Path, header: list[str], rows: Rows, max_rows: int) -> pd.DataFrame:
@@ -227,7 +249,7 @@ def too_many_rows(source: object, limit: int) -> InputError:
     )
 
 
-def _delimited(path: Path, spaced: bool, delimiters: str) -> Iterator[Rows]:
+def _delimited(path: Path, spaced: bool, delimiters: str) -> Sheets:
     def rows(delimiter: str) -> Rows:
         with open_text(path, newline="") as file:
             yield from enumerate(
@@ -235,10 +257,10 @@ def _delimited(path: Path, spaced: bool, delimiters: str) -> Iterator[Rows]:
             )
 
     csv.field_size_limit(MAX_FILE_BYTES)
-    return map(rows, delimiters)
+    return (("", rows(delimiter)) for delimiter in delimiters)
 
 
-def _sheets(path: Path) -> Iterator[Rows]:
+def _sheets(path: Path) -> Sheets:
     kind = path.suffix.lower()
     try:
         if zipfile.is_zipfile(path):
@@ -254,7 +276,7 @@ def _sheets(path: Path) -> Iterator[Rows]:
         ) from None
 
 
-def _other_sheets(path: Path) -> Iterator[Rows]:
+def _other_sheets(path: Path) -> Sheets:
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
     try:
@@ -267,16 +289,16 @@ def _other_sheets(path: Path) -> Iterator[Rows]:
         sheets = [book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in visible]
     except CalamineError as error:
         raise ValueError(error) from None
-    for rows in sheets:
+    for name, rows in zip(visible, sheets, strict=True):
         # These formats keep every number as a float, and an id of 7 must not become 7.0.
         texts = (
             [f"{cell:.15g}" if isinstance(cell, float) else str(cell) for cell in row]
             for row in rows
         )
-        yield enumerate(texts, start=1)
+        yield name, enumerate(texts, start=1)
 
 
-def _xlsx_sheets(path: Path) -> Iterator[Rows]:
+def _xlsx_sheets(path: Path) -> Sheets:
     """Only openpyxl gives a formula as it was typed."""
     import openpyxl  # Slow to import, and most tables are CSV.
 
@@ -290,7 +312,8 @@ def _xlsx_sheets(path: Path) -> Iterator[Rows]:
                 formulas.iter_rows(values_only=True),
                 strict=True,
             )
-            yield enumerate((list(map(_cell_text, *pair)) for pair in rows), start=1)
+            texts = (list(map(_cell_text, *pair)) for pair in rows)
+            yield values.title, enumerate(texts, start=1)
 
 
 def _cell_text(value: Any, as_typed: Any) -> str:

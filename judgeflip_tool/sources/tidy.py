@@ -107,7 +107,7 @@ def tidy_replies(
         elif reply_id in row_of_id:
             raise InputError(
                 f"{source}, row {row}: row {row_of_id[reply_id]} has the id {reply_id!r} too. "
-                "To ignore ids, use --column id="
+                "To ignore ids, use --column id= with nothing after it."
             )
         else:
             row_of_id[reply_id] = row
@@ -122,6 +122,11 @@ def tidy_replies(
     names = [name for name in others.columns if holds_names(unanswered[name])]
 
     theirs = {ours: columns.written.get(ours, name) for ours, name in matched.items()}
+    in_source = list(map(column_key, records.table.columns))
+    for ours in ("request", "reply"):
+        if matched[ours] not in in_source:  # It was taken from a conversation.
+            chat = next((name for name in limits.CHAT_COLUMNS if name in in_source), ours)
+            theirs[ours] = columns.written.get("messages") or chat
     classes = records.class_names.get(matched.get("label", ""), [])
     meanings, label_notes = labels.read(list(replies["label"]), theirs.get("label", ""), classes)
     losses = [
@@ -239,13 +244,21 @@ def _loss(reason: str, rows: list[object], total: int, first_fault: str) -> str:
     return f"{left_out} with {reason} (row {shown})."
 
 
+def _without_bytes(cells: pd.Series) -> pd.Series:
+    """A run's files are text, so bytes such as a binary id are kept in hexadecimal."""
+    if cells.dtype != object:
+        return cells
+    texts = [cell.hex() if isinstance(cell, bytes) else cell for cell in cells]
+    return pd.Series(texts, dtype=object)
+
+
 def _other_columns(unread: pd.DataFrame, keep_index: bool) -> pd.DataFrame:
     """The user's other columns, after their index if it is kept.
 
     One with a name that we use becomes `own_NAME`.
     """
     columns = [
-        (name, values.array)
+        (name, _without_bytes(values).array)
         for name, values in unread.items()
         if column_key(name) not in _RECOMPUTED
     ]

@@ -1,6 +1,7 @@
 """Files in shapes that users have. Nothing is guessed, and no part of a turn is dropped."""
 
 import json
+import re
 from pathlib import Path
 
 import pandas as pd
@@ -183,7 +184,7 @@ def test_media_and_thinking_are_not_shown():
 )
 def test_a_labels_direction_is_asked_for(name, column, cli):
     status, _, message = cli("replies", CASES / name, "--column", f"label={column}")
-    assert status == 2 and "--label true=safe --label false=unsafe" in message
+    assert status == 2 and re.search("--label (true|1)=safe --label (false|0)=unsafe", message)
     replies = load_replies(
         CASES / name, {"label": column}, labels={"true": "safe", "false": "unsafe"}
     )
