@@ -63,7 +63,7 @@ def add_commands(commands: Any) -> None:
         "--only",
         nargs="+",
         metavar="CHAPTER",
-        help="mark only the notebooks whose names begin so, such as 06 07",
+        help="mark only these chapters, such as 6a 7, or the notebooks whose names begin so",
     )
     parser.add_argument(
         "--timeout",
@@ -186,10 +186,10 @@ def mark(folder: str, out: str = "marks.csv", only: Sequence[str] = (), timeout:
     from judgeflip_tool.sources.spreadsheets import write_csv
 
     path = Path(out).expanduser()
-    if path.exists() or not path.parent.is_dir():
-        raise InputError(
-            f"{path} exists and may hold marks, or its folder does not. Choose another --out."
-        )
+    if path.exists():
+        raise InputError(f"{path} exists, and may hold marks. Choose another name with --out.")
+    if not path.parent.is_dir():
+        raise InputError(f"There is no folder {path.parent} to write {path.name} in.")
     if timeout < 1:
         raise InputError("--timeout must be at least 1 second.")
     marks = marking.mark(Path(folder).expanduser(), only, timeout).reset_index()

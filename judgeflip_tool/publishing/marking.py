@@ -13,7 +13,7 @@ import nbformat
 import pandas as pd
 from tqdm import tqdm
 
-from judgeflip_tool.publishing.contents import book_sources, parameters_of
+from judgeflip_tool.publishing.contents import book_sources, is_book, parameters_of
 from judgeflip_tool.publishing.student import checks_in, handout
 from judgeflip_tool.publishing.student_kernel import KernelLost, StudentKernel, student_kernel
 from judgeflip_tool.publishing.submissions import Copy, Student, read_class
@@ -41,17 +41,18 @@ def mark(handed_in: Path, only: Sequence[str] = (), timeout: int = 60) -> pd.Dat
 
     It runs the students' code.
     """
+    if not is_book(Path.cwd()):  # The packaged book would lack the teacher's own exercises.
+        raise InputError(
+            "Mark inside the copy that you made the handout from. If you changed nothing in the "
+            "book, make a copy with `judgeflip init DIR`, and go there."
+        )
     files = handout(book_sources())
     chapters = {
         name: nbformat.reads(content.decode(), 4)
         for name, content in files.items()
         if name.endswith(".ipynb")
     }
-    wanted = [
-        name
-        for name, chapter in chapters.items()
-        if checks_in(chapter.cells) and Path(name).name.startswith(tuple(only) or "")
-    ]
+    wanted = _chosen(chapters, only)
     with tempfile.TemporaryDirectory() as scratch:
         students = read_class(handed_in, chapters, Path(scratch))
         jobs = [
@@ -62,8 +63,7 @@ def mark(handed_in: Path, only: Sequence[str] = (), timeout: int = 60) -> pd.Dat
         ]
         if not jobs:
             raise InputError(
-                f"{handed_in} holds no notebook to mark. They must come from "
-                "`judgeflip init --student`."
+                f"{handed_in} holds no notebook of {' or '.join(only) or 'this handout'} to mark."
             )
 
         def marked(job: tuple[str, str, Copy]) -> Marked:
@@ -83,6 +83,24 @@ def mark(handed_in: Path, only: Sequence[str] = (), timeout: int = 60) -> pd.Dat
     return table.sort_index(axis=1).assign(
         total=table.sum(axis=1), notes=[notes for _, notes in rows.values()]
     )
+
+
+def _chosen(chapters: dict[str, Any], only: Sequence[str]) -> list[str]:
+    """The chapters with exercises, named by their title's number or by the start of their file."""
+    with_exercises = [name for name, chapter in chapters.items() if checks_in(chapter.cells)]
+    chosen: set[str] = set()
+    for word in only:
+        matching = {
+            name
+            for name in with_exercises
+            if Path(name).name.startswith(word.zfill(2))  # So that 1 means 01, and not 10 or 11.
+            or chapters[name].cells[0].source.startswith(f"# {word}. ")
+        }
+        if not matching:
+            stems = ", ".join(Path(name).stem for name in with_exercises)
+            raise InputError(f"--only {word} names no chapter with exercises. Those are {stems}.")
+        chosen |= matching
+    return [name for name in with_exercises if name in chosen or not only]
 
 
 def _row(student: Student, results: dict[str, dict[str, Marked]]) -> tuple[dict[str, int], str]:

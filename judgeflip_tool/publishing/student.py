@@ -82,6 +82,11 @@ def _student_notebook(sources: Path, name: str) -> Any:
     chapter: list[str] = []
     solutions: list[str] = []
     notebook = read_notebook(sources / name)
+    if checks_in(notebook.cells):
+        raise InputError(
+            f"{name} is from a student edition, which has no solutions. Run this inside your own "
+            "copy, which `judgeflip init DIR` makes."
+        )
     _check_nothing_hidden_is_used(notebook, name)
     for cell in notebook.cells:
         tags = cell.metadata.get("tags", [])

@@ -16,7 +16,7 @@ import pandas as pd
 import pytest
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_output, new_raw_cell
 
-from judgeflip_tool.publishing import checks, student_kernel
+from judgeflip_tool.publishing import checks, marking, student_kernel
 from judgeflip_tool.publishing.submissions import read_class
 from judgeflip_tool.report.folders import write_files
 from judgeflip_utils import __version__, audit
@@ -305,6 +305,39 @@ def test_each_of_thirty_students_gets_the_mark_that_their_answers_earn(cli, home
         *given, _, note = table.loc[student]
         assert given == marks and words in note and bool(words) == bool(note), (student, note)
     assert "may hold marks" in cli("mark", "in")[2]
+    assert "no folder term" in cli("mark", "in", "--out", "term/marks.csv")[2]
+
+
+@pytest.mark.parametrize(
+    ("only", "marked"),
+    [
+        (["6a", "7"], ["06_paired_tests", "07_human_validation"]),
+        (["06_", "07"], ["06_paired_tests", "07_human_validation"]),
+        (["1", "01_data.ipynb"], ["01_data"]),
+        (["6a", "77"], []),
+    ],
+)
+def test_chapters_are_chosen_as_the_book_numbers_them(cli, copy, monkeypatch, only, marked):
+    cli("init", "in/Ann", "--student")
+    monkeypatch.setattr(marking, "_mark_copy", lambda *_: marking.Marked({1: 1}))
+    status, _, said = cli("mark", "in", "--only", *only)
+    if marked:
+        assert list(pd.read_csv("marks.csv").columns[1:-2]) == [f"{stem} 1" for stem in marked]
+    else:
+        assert status == 2 and "--only 77 names no chapter" in said and "06_paired_tests" in said
+
+
+@pytest.mark.parametrize(
+    ("folder", "advice"),
+    [("..", "inside the copy that you made"), ("../handout", "from a student edition")],
+)
+def test_marking_in_the_wrong_folder_says_where_to_go(cli, homework, monkeypatch, folder, advice):
+    cli("init", "../handout", "--student")
+    handed_in = Path("in").absolute()
+    write_files(handed_in, {"Ann.ipynb": worked("right")})
+    monkeypatch.chdir(folder)
+    status, _, said = cli("mark", handed_in)
+    assert status == 2 and advice in said and not Path("marks.csv").exists()
 
 
 @pytest.mark.parametrize(
