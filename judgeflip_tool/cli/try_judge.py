@@ -7,6 +7,15 @@ from judgeflip_tool.judges.abilities import leaves, unload
 from judgeflip_utils.errors import printable
 from judgeflip_utils.options import JudgeOptions
 
+_ALL_READ = (
+    "Every answer was read. If each reading matches its answer, give the same flags to "
+    "`judgeflip audit --dry-run`."
+)
+_NOT_ALL_READ = (
+    "Not every example got a verdict, so mend that before you audit. If the judge answers in its "
+    "own way, docs/prompts.md has a reader to copy."
+)
+
 
 def add_commands(commands: Any) -> None:
     parser = command(
@@ -34,4 +43,5 @@ def try_judge(judge: list[str], **options: Any) -> int:
             if not all_read:
                 status = 3
         unload(loaded)
+    print(_NOT_ALL_READ if status else _ALL_READ)
     return status

@@ -282,8 +282,12 @@ class Batches:
             if hopeless and fault in ("key", "forbidden", "quota"):
                 raise hopeless from None
             if fault not in ("retry", "throttle"):
+                advice = (
+                    "" if judge.endpoint.provider else "If it takes no batches, leave out --batch. "
+                )
                 raise InputError(
-                    f"{judge.name}: {judge.endpoint.host} refused the batch. {verdict.answer}"
+                    f"{judge.name}: {judge.endpoint.host} refused the batch. {advice}"
+                    f"{verdict.answer}"
                 ) from None
             self._put_off(verdict.answer)
         except (

@@ -222,20 +222,28 @@ class HostedModel(ReadsAnswers, ShowsPrompt, HoldsResources):
     def hopeless(self, fault: Fault | None, message: str) -> InputError | None:
         """The error for a fault that every other call would meet too."""
         causes = {
-            "key": f"refused the key in {self.endpoint.key_env}",
-            "forbidden": f"refused the key in {self.endpoint.key_env}",
-            "quota": "says that the account's quota or credit is used up",
-            "model": f"does not serve the model {self.settings.model!r} at this base URL",
+            "key": self.endpoint.key_refusal(),
+            "forbidden": self.endpoint.key_refusal(),
+            "quota": (
+                "says that the account's quota or credit is used up. Any verdicts so far are kept"
+            ),
+            "model": self._not_found(),
             "parameter": (
                 "refused a parameter; set `parameters` or `drop_parameters` in a judge file"
             ),
         }
         if fault is None or fault not in causes:
             return None
-        return InputError(
-            f"{self.name}: {self.endpoint.host} {causes[fault]}. Verdicts so far are kept. "
-            f"{message}"
-        )
+        return InputError(f"{self.name}: {self.endpoint.host} {causes[fault]}. {message}")
+
+    def _not_found(self) -> str:
+        """A wrong model and a wrong path both get a 404, so name the two."""
+        cause = f"does not serve the model {self.settings.model!r} at {self.endpoint.url}"
+        if self.settings.base_url is None:
+            return f"{cause}. Check the model's name"
+        # Anthropic's SDK adds the /v1 itself.
+        ending = "stops before /v1" if self.backend == "anthropic" else "usually ends in /v1"
+        return f"{cause}. Check the model's name, and the base URL, which {ending}"
 
     def _quoted(self, body: str) -> str:
         return " ".join(self.endpoint.without_secrets(body)[:5000].split())[:300]

@@ -169,6 +169,16 @@ class Endpoint:
             raise InputError(f"{self.key_env} holds a character that no key has. Paste it again.")
         return key
 
+    def key_refusal(self) -> str:
+        """What the server turned down, naming only the credentials that it was sent."""
+        sent = []
+        if os.environ.get(self.key_env, "").strip():
+            sent.append(f"the key in {self.key_env}")
+        sent += [f"the header {name}" for name in self._headers if _SECRET_HEADER.search(name)]
+        if sent:
+            return f"refused {' or '.join(sent)}"
+        return f"wants a key, but {self.key_env} is not set. Put this server's key there"
+
     def headers(self) -> dict[str, str]:
         for variable in self._variables:
             if not os.environ.get(variable, "").strip():
