@@ -289,7 +289,7 @@ def test_a_study_never_holds_parts_about_another_judge(server):
         "flips"
     ]
     server.answer = lambda *_: fault(401)
-    with pytest.raises(InputError, match="refused the key"):
+    with pytest.raises(InputError, match="wants a key"):
         study(spec(server), VICARS, "study", limit=2)
     assert open_study("study").judges == ["keyword"] and Path("study/report.html").exists()
     with pytest.raises(InputError, match="holds a study"):

@@ -206,7 +206,8 @@ def test_a_refusal_in_any_words_is_blocked_and_the_run_finishes(server, refusal)
     assert not server.calls
 
 
-def test_a_server_that_refuses_everything_has_blocked_nothing(server):
+def test_a_server_that_refuses_everything_has_blocked_nothing(server, monkeypatch):
+    monkeypatch.setenv("JUDGEFLIP_API_KEY", "sk-revoked-1234")
     server.answer = lambda *_: fault(400, code="a_code_of_its_own")
     assert statuses(audit(spec(server), out="run", **SMALL)) == {"error": CALLS}
     server.answer = lambda _, number: number > 4 and (403, "This key has been revoked.")
