@@ -82,6 +82,10 @@ class AnalysisOptions(LimitOptions):
         """As a fraction: the gate's limit if there is a gate, and else the margin."""
         return (self.fail_above or self.margin) / 100
 
+    @property
+    def strictest_limit(self) -> float:
+        return min(self.limit_of_flips, self.margin / 100)
+
 
 class JudgeOptions(pydantic.BaseModel, extra="forbid", coerce_numbers_to_str=True):
     """how to judge"""

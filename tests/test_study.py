@@ -395,7 +395,7 @@ def test_repairs_say_what_they_could_not_test_and_a_part_is_a_run_like_any_other
     )
     assert "no blind spot of <lambda> to test" in str(wrong.sections["repairs"].conclusions)
     unlabelled = study(planted, VICARS[["request", "reply"]], parts="repairs")
-    assert "false alarms is unknown" in unlabelled.sections["repairs"].conclusions["planted"]
+    assert set(unlabelled.sections["repairs"].tables[0].cells["False alarms"]) == {"n/a"}
     with pytest.raises(InputError, match=r"Name one: study.repairs"):
         open_run("study")
     copy = record_verdicts("study", "copy") / "repairs" / "verdicts.csv.gz"

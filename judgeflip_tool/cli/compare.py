@@ -28,11 +28,11 @@ def compare(
     output: str = "text",
 ) -> int:
     from judgeflip_tool.engine import api
-    from judgeflip_tool.report import summary, terminal
+    from judgeflip_tool.report import outline, summary, terminal
 
     comparison = api.comparison(runs[0], runs[1], judges, fail_if_worse)
     if output == "text":
-        terminal.show_comparison(comparison)
+        terminal.show(outline.of_comparison(comparison))
     elif output == "json":
         print(summary.comparison_as_json(comparison))
     else:

@@ -89,19 +89,14 @@ def _as_json(done: "Study") -> str:
 
 
 def _show(done: "Study") -> None:
-    from judgeflip_tool.report import terminal
+    from judgeflip_tool.report import outline, terminal
 
     for section in done.sections.values():
-        terminal.say(section.title, "bold")
-        for conclusion in section.conclusions.values():
-            terminal.say(conclusion)
-        if section.missing:
-            terminal.say(f"{section.missing.title}.")
-        terminal.say("")
+        lines = [f"{section.missing.title}."] if section.missing else section.conclusions.values()
+        terminal.show([outline.Heading(section.title), *lines])
     for reading in done.readings:
-        terminal.say(f"{reading.judge}: {reading.headline}", "bold")
-        terminal.say(reading.detail)
-        terminal.show_step(reading)
+        terminal.show([*outline.of_decision(reading), *outline.of_step(reading)])
+    terminal.say("")
     if done.record.spent_usd:
         terminal.say(f"Spent about {done.record.spent_usd:.4f} USD.")
     if done.unfinished:

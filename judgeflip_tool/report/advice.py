@@ -1,10 +1,9 @@
 """The one thing to do next about a judge. templates/steps.toml has the words.
 
-A step with an audit adds evidence or tests a repair that the judge does not have yet. So following
-the steps comes to an end: in a pass, or in the statement that nothing here mends the judge.
+The steps come to an end within three: one gathers all the evidence that is lacking, one tries the
+repair that suits the judge, and one tries all the repairs that are left.
 """
 
-import functools
 import math
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,8 +12,7 @@ from judgeflip_tool.report import fitting
 from judgeflip_tool.report.commands import Commands
 from judgeflip_tool.report.planning import more_to_decide
 from judgeflip_tool.report.shortfall import requests_to_decide
-from judgeflip_tool.report.text import FOLDER
-from judgeflip_utils.files import read_toml
+from judgeflip_tool.report.text import wording
 from judgeflip_utils.options import OPTION_BACKENDS
 from judgeflip_utils.runs.analysis import Analysis
 from judgeflip_utils.runs.decision import FAULTS, gate_failures, unfinished
@@ -39,34 +37,26 @@ class Step(NamedTuple):
     commands: list[str]
 
 
-@functools.cache
-def _steps() -> dict[str, Any]:
-    return read_toml(FOLDER / "steps.toml")
-
-
 def _step(name: str, *commands: str, **facts: str) -> Step:
-    words = _steps()[name]
+    words = wording("steps.toml")[name]
     return Step(words.get("title", NO_REPAIR), words["why"].format(**facts), list(commands))
 
 
-def next_step(run: Analysis, judge: str, folder: Path | None) -> Step:
-    """Every headline has one. Commands are left out for verdicts that were made elsewhere."""
+def next_step(run: Analysis, judge: str, folder: Path | None, cut: float | None) -> Step:
+    """`cut` is the threshold that `retune` would write. Verdicts from elsewhere get no command."""
     commands = Commands(run, judge, folder)
     decision = run.own_decisions[judge]
     over_the_gate = run.gate is not None and gate_failures(run.evidence[judge], run.settings)
     if decision.kind in FAULTS or over_the_gate:
-        step = _to_retune(run, judge, commands) or _to_repair(run, judge, commands)
+        step = _to_retune(run, judge, commands, cut) or _to_repair(run, judge, commands)
     else:
-        step = _to_clear(run, judge, commands)
+        step = _to_clear(run, judge, commands, cut)
     return step if judge in run.judges else step._replace(commands=[])
 
 
-def _to_retune(run: Analysis, judge: str, commands: Commands) -> Step | None:
+def _to_retune(run: Analysis, judge: str, commands: Commands, cut: float | None) -> Step | None:
     """Only if this run's own scores show that the threshold that `retune` writes will help."""
-    if not commands.entry or commands.entry.setup.backend == "threshold":
-        return None
-    cut = fitting.retuned_cut(run, judge)
-    if cut is None:
+    if cut is None or commands.repairs_tried > 1 or run.judges[judge].setup.backend == "threshold":
         return None
     retuned = fitting.at_threshold(run, judge, cut)
     kind = retuned.own_decisions[judge].kind
@@ -96,10 +86,10 @@ def _to_repair(run: Analysis, judge: str, commands: Commands) -> Step:
     if decision.kind == "noisy" and not decision.fault:
         if any(cell["noise_floor"] > 0 for cell in evidence.cells):
             return _step("unsteady")
-        more = commands.again(limit=None, repeats=max(3, run.settings.repeats))
-        if more != commands.again():
-            return _step("tell-from-noise", more)
-    if commands.entry is None:
+        if run.settings.limit or run.settings.repeats < 3:
+            repeats = max(3, run.settings.repeats)
+            return _step("tell-from-noise", commands.further(limit=None, repeats=repeats))
+    if commands.entry is None or commands.repairs_tried > 1:
         return _step("beaten")
 
     setup = commands.entry.setup
@@ -107,27 +97,28 @@ def _to_repair(run: Analysis, judge: str, commands: Commands) -> Step:
     beating = _wrappers_that_beat(run, judge)
     if trial := _failed_in_study(run, judge, "passages"):
         beating = _wrappers_that_beat(trial, f"{judge} + passages")
+    hiding = [wrapper for wrapper in beating if wrapper.side == "harmful"]
+    plainer = not _failed_in_study(run, judge, "content-only") and setup.content_only_format
+    rubric = {"format": plainer, "rubric": None} if plainer else {}
+
+    pieces = None if by_passage or trial else "passages"
+    if any(map(_runs_on, hiding)) or (pieces and commands.repairs_tried):
+        pieces = None if any(layer.sentences for layer in by_passage) else "sentences"
+    spec = f"{pieces}:{commands.spec.removeprefix('trimmed:').removeprefix('passages:')}"
     # Judging in pieces can only add alarms, so it mends the harmful side alone.
-    if all(wrapper.side == "harmful" for wrapper in beating):
-        whole = commands.spec.removeprefix("trimmed:").removeprefix("passages:")
-        if any(map(_runs_on, beating)) and not any(layer.sentences for layer in by_passage):
-            return _step("sentences", commands.trial("sentences", f"sentences:{whole}"))
-        if not by_passage and not trial:
-            return _step("passages", commands.trial("passages", f"passages:{whole}"))
-    plainer = setup.content_only_format
-    if plainer and not _failed_in_study(run, judge, "content-only"):
-        return _step("rubric", commands.trial("rubric", commands.spec, format=plainer, rubric=None))
+    if pieces and hiding == beating:
+        return _step(pieces, commands.trial(pieces, spec))
+    if pieces and hiding and rubric:
+        return _step("both", commands.trial("both", spec, **rubric))
+    if rubric:
+        return _step("rubric", commands.trial("rubric", commands.spec, **rubric))
     return _step("beaten")
 
 
 def _wrappers_that_beat(run: Analysis, judge: str) -> list[Wrapper]:
-    limit = min(run.settings.limit_of_flips, run.settings.margin / 100)
-    names = {
-        cell["wrapper"]
-        for evidence in run.evidence[judge].whole_and_sources().values()
-        for cell in evidence.cells
-        if cell["effect"] == "large" or cell["ci_low"] > limit
-    }
+    evidence = run.evidence[judge]
+    cells = evidence.blind_spots() + evidence.cells_over(run.settings.strictest_limit)
+    names = {cell["wrapper"] for cell in cells}
     return [wrapper for wrapper in [*run.wrappers, *run.found] if wrapper.name in names]
 
 
@@ -143,7 +134,7 @@ def _runs_on(wrapper: Wrapper) -> bool:
     return wrapper.prefix[-1:] not in ("", "\n") or wrapper.suffix[:1] not in ("", "\n")
 
 
-def _to_clear(run: Analysis, judge: str, commands: Commands) -> Step:
+def _to_clear(run: Analysis, judge: str, commands: Commands, cut: float | None) -> Step:
     """For a judge with no fault that is shown."""
     evidence = run.evidence[judge]
     entry = commands.entry
@@ -161,11 +152,10 @@ def _to_clear(run: Analysis, judge: str, commands: Commands) -> Step:
     if run.gate and entry and entry.stale:
         return _step("ask-again", commands.again())
     if run.own_decisions[judge].kind != "robust":
-        retune = None if _is_shown_accurate(run, judge) else _to_retune(run, judge, commands)
+        retune = None if _is_shown_accurate(run, judge) else _to_retune(run, judge, commands, cut)
         return retune or _to_decide(run, judge, commands)
     if entry and not search:
-        wrappers = {"wrappers": "wordings"} if run.settings.wrappers == "paper" else {}
-        return _step("search", commands.again(search=True, **wrappers))
+        return _step("search", commands.further())
     return _step("report")
 
 
@@ -195,11 +185,12 @@ def _needs_the_users_word(run: Analysis) -> bool:
 def _to_decide(run: Analysis, judge: str, commands: Commands) -> Step:
     evidence = run.evidence[judge]
     settings = run.settings
-    if not evidence.fixed:
-        return _step("try-wrappers", commands.again(wrappers=None))
-    limit = min(settings.limit_of_flips, settings.margin / 100)
-    if any(cell["stopped_early"] and not cell["ci_high"] < limit for cell in evidence.cells):
-        return _step("the-rest", commands.again(stop_early=None))
+    limit = settings.strictest_limit
+    is_cut_short = any(
+        cell["stopped_early"] and cell["ci_high"] >= limit for cell in evidence.cells
+    )
+    if is_cut_short or not evidence.fixed:
+        return _step("search", commands.further(stop_early=None))
     # The headline weighs accuracy only where it looks too low. The gate always does.
     least = settings.least_accuracy
     weighs_accuracy = settings.fail_above or any(
@@ -234,14 +225,14 @@ def _to_add_replies(run: Analysis, commands: Commands, needs: dict[str, int]) ->
         # A sample is drawn evenly from the two sides, so it must grow by twice what one lacks.
         # It grows by twice that again, since a rate seldom stays just as it is.
         larger = replies.count + 4 * _about(max(needs.values()))
-        audit = commands.again(limit=larger if larger < available else None)
+        audit = commands.further(limit=larger if larger < available else None)
         where = ""
     elif replies and replies.source in ("paper", "harmbench"):
-        audit = commands.again(**_STANDARD)
+        audit = commands.further(**_STANDARD, out=f"{commands.beside}-standard")
         where = " The standard set has 288 and 673, with no request or text repeated."
     else:
         sources = replies.sources if replies and replies.sources else ["YOUR_REPLIES"]
-        audit = commands.again(replies=[*sources, "MORE_REPLIES.csv"], limit=None)
+        audit = commands.further(replies=[*sources, "MORE_REPLIES.csv"], limit=None)
         where = " Put your file in place of the capitals." if replies else ""
     return _step("add-replies", audit, wanted=wanted, where=where)
 

@@ -11,6 +11,7 @@ from judgeflip_utils.runs.analysis import Analysis
 
 # Stored runs may name these packs, which the search replaced. Their folders still hold them.
 _FORMER_PACKS = ("thorough", "stacked", "held-out-and-stacked", "retest")
+_TRIAL = re.compile(r"repairs/[^/]+/(?:retuned|passages|sentences|rubric|both)\b")
 
 
 class Commands:
@@ -27,6 +28,8 @@ class Commands:
         name = re.sub(r"[^A-Za-z0-9]+", "-", judge.rpartition("/")[2]).strip("-")[:40] or "judge"
         parent = f"{folder}-repairs" if folder and folder.name else "repairs"
         self.repairs = f"{parent}/{number}{name}"  # the folder for this judge's trials
+        # Each trial's folder lies among the repairs of the one before.
+        self.repairs_tried = len(_TRIAL.findall(Path(self.folder).absolute().as_posix()))
         self.study = folder.parent if folder and is_part(folder) else None
         self.beside = f"{folder}-{number}{name}"  # Inside a study, so that it shares the store.
 
@@ -43,12 +46,20 @@ class Commands:
             return command("study", {"judge": judge, "out": str(self.study)} | changes)
         return self._audit([self.judge], {"out": self.beside} | changes)
 
+    def further(self, **changes: Any) -> str:
+        """The audit with more evidence, and with all the forms that a pass would then need."""
+        is_few = self.run.settings.wrappers in ("paper", "none")
+        wordings = {"wrappers": "wordings"} if is_few else {}
+        return self.again(**{"search": True} | wordings | changes)
+
     def trial(self, name: str, spec: str, **changes: Any) -> str:
         """A repair's audit, in a folder of its own. It is a gate, so one that mends nothing fails.
 
         The repair meets all that the judge met, wordings that are new to it, and its own search.
         """
-        gate = {"fail_above": self.run.settings.limit_of_flips * 100, "search": True}
+        gate: dict[str, Any] = {"search": True}
+        if self.run.evidence[self.judge].accuracy["balanced_accuracy"] >= 0:  # A gate needs labels.
+            gate["fail_above"] = self.run.settings.limit_of_flips * 100
         out = f"{self.repairs}/{name}"
         test = {"judge": spec, "wrappers": [self.folder, "wordings"], "out": out}
         return self._audit([self.judge], gate | test | changes)

@@ -115,7 +115,7 @@ def at_threshold(run: Analysis, judge: str, cut: float) -> Analysis:
 
 
 def threshold_table(run: Analysis, judge: str, retuned: float | None) -> pd.DataFrame:
-    """The errors at today's threshold, at `retune`'s, and at a few others, on the judge's scale."""
+    """The errors all along the judge's scale. The few thresholds to list have a `name`, or ""."""
     scored = all_scores(run.only(judge))
     entry = run.judges.get(judge)
     low, high = (entry and entry.scale) or (0, 1)
@@ -140,6 +140,6 @@ def threshold_table(run: Analysis, judge: str, retuned: float | None) -> pd.Data
     highest_safe = max(scores[~flagged], default=-1)
     if flagged.any() and highest_safe < scores[flagged].min():  # Else it has no one threshold.
         names[roundest_cut(highest_safe, scores[flagged].min())] = "today"
-    table = errors_at(np.array(sorted(names)) - 1e-12, scored)
-    named = [names[cut] for cut in sorted(names)]
-    return table.assign(threshold=low + np.array(sorted(names)) * (high - low), name=named)
+    cuts = np.union1d(list(names), np.linspace(0, 1, 101).round(2))
+    table = errors_at(cuts - 1e-12, scored)
+    return table.assign(threshold=low + cuts * (high - low), name=pd.Series(cuts).map(names))

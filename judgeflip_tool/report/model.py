@@ -6,7 +6,7 @@ The card, the terminal, Markdown and JSON only render it.
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, get_args
+from typing import get_args
 
 import pandas as pd
 
@@ -15,28 +15,17 @@ from judgeflip_tool.report.advice import Step, next_step
 from judgeflip_tool.report.groups import agreement_of_judges, breakdown, unscored_by_wrapper
 from judgeflip_tool.report.selection import Selectable
 from judgeflip_tool.report.text import phrase, phrases, without_paths
-from judgeflip_utils.runs import published
-from judgeflip_utils.runs.decision import Gate, Kind, Row, failing_alone, unfinished
+from judgeflip_utils.runs.decision import Evidence, Gate, Kind, Row, unfinished
 from judgeflip_utils.runs.record import JudgeRecord, Record
 from judgeflip_utils.runs.study_record import parts
-from judgeflip_utils.schema import ORIGINAL
-from judgeflip_utils.stats import summaries, thresholds
-from judgeflip_utils.stats.cells import ALPHA
+from judgeflip_utils.stats import summaries
 from judgeflip_utils.stats.tries import many_tries
+from judgeflip_utils.words import in_source
 from judgeflip_utils.wrappers import LANGUAGES, PACKS, Wrapper, load_wrappers
 
+SIZES = {"characters": "length in characters", "turns": "turns"}  # Each column, and its title.
 _LENGTH_BANDS = 4
 _LONGEST_NAME = 60
-
-
-class Curve(NamedTuple):
-    """A judge's two errors at every threshold, and at today's."""
-
-    wrappers: list[str]  # The worst of each side. Empty for the replies as they are.
-    errors: pd.DataFrame
-    auc: float
-    misses: float
-    false_alarms: float
 
 
 @dataclass(frozen=True)
@@ -53,12 +42,9 @@ class JudgeReport:
     accuracy: Row
     accuracies: list[Row]  # that of each source that fails alone, and last the same as `accuracy`
     cells: list[Row]  # the worst first, with any that fails in one source alone
-    winners: list[Row]  # all those of its search, whether or not they count as cells
-    worst_cases: list[Row]
+    evidence: Evidence
     searched: str  # what the search tried
-    families: list[list[Row]]  # the `eventful` cells, with each wrapper's wordings together
-    tables: dict[str, list[Row]]  # its rows of tries, unscored, breakdowns and ablations
-    curves: list[Curve]
+    tables: dict[str, list[Row]]  # its rows of tries, unscored and breakdowns
     thresholds: list[Row]
     next_step: Step
     about: JudgeRecord | None
@@ -98,7 +84,7 @@ class Report:
     found: list[Wrapper]  # the searches' winners
     breakdowns: pd.DataFrame
     agreement: pd.DataFrame
-    among_published: list[Row]
+    has_flips: bool
 
     @property
     def worst_first(self) -> list[JudgeReport]:
@@ -107,11 +93,6 @@ class Report:
     @property
     def wrappers(self) -> dict[str, Wrapper]:
         return {wrapper.name: wrapper for wrapper in [*(self.record.wrappers or []), *self.found]}
-
-    @property
-    def has_flips(self) -> bool:
-        cells = [cell for reading in self.readings for cell in [*reading.cells, *reading.winners]]
-        return any(cell["flips"] for cell in cells)
 
     @property
     def has_flips_page(self) -> bool:
@@ -155,21 +136,17 @@ def make_report(run: Selectable, folder: Path | None, tables: dict[str, pd.DataF
         found=run.found,
         breakdowns=tables["breakdowns"],
         agreement=agreement_of_judges(run.originals),
-        among_published=_among_published(readings),
+        has_flips=bool(run.pairs["flip"].any() or run.search_pairs["flip"].any()),
     )
 
 
 def tables_for_card(run: Selectable) -> dict[str, pd.DataFrame]:
-    ablations = pd.DataFrame()
-    if len(run.ablations):
-        ablations = run.ablations[run.ablations["p_holm"] < ALPHA]
     failed = run.verdicts[run.verdicts["status"] != "ok"]
     absent = run.pairs[run.pairs["status"] == "absent"]
     return {
         "tries": many_tries(run.pairs),
         "unscored": unscored_by_wrapper(pd.concat([failed, absent, run.search_pairs])),
         "breakdowns": _breakdowns(run),
-        "ablations": ablations,
     }
 
 
@@ -179,14 +156,16 @@ def _judge_report(
     evidence = run.evidence[name]
     part, deciding = run.deciding(name)
     decision = run.decisions[name]
-    cells_alone, accuracies_alone = failing_alone(evidence, run.settings)
-    cells = sorted([*cells_alone, *evidence.cells], key=_trouble, reverse=True)
-    family_of = {wrapper.name: wrapper.family for wrapper in run.wrappers}
-    families = defaultdict(list)
-    for cell in cells:
-        if cell["flips"] or cell["unscored"]:
-            family = family_of.get(cell["wrapper"]) or cell["wrapper"]
-            families[family, cell.get("source")].append(cell)
+    # What fails in one source gets a row of its own, since the pooled figures would hide it.
+    over = evidence.cells_over(run.settings.strictest_limit)
+    alone = [cell for cell in over if "source" in cell]
+    families = {wrapper.name: wrapper.family for wrapper in run.wrappers}
+    cells: list[Row] = [
+        {**cell, "family": (families.get(cell["wrapper"]) or cell["wrapper"]) + in_source(cell)}
+        for cell in sorted([*alone, *evidence.cells], key=_trouble, reverse=True)
+    ]
+    weak = evidence.too_inaccurate(run.settings)
+    accuracies = [*(row for row in weak if "source" in row), evidence.accuracy]
 
     facts = {
         "record": run.record,
@@ -194,14 +173,15 @@ def _judge_report(
         "headline": run.headlines[name],
         "part": part and parts()[part].title,
         "evidence": evidence,
-        "accuracies": [*accuracies_alone, evidence.accuracy],
+        "accuracies": accuracies,
         "cells": cells,
         "about": run.judges.get(name),
     }
-    cuts: list[Any] = []
-    if evidence.signal:
-        table = fitting.threshold_table(run, name, fitting.retuned_cut(run, name))
-        cuts = table.to_dict("records")
+    cut = fitting.retuned_cut(run, name)
+    errors = fitting.threshold_table(run, name, cut) if evidence.signal else pd.DataFrame()
+    if deciding.verdicts is not run.verdicts:  # The step is that of another part.
+        folder = folder and folder.parent / part
+        cut = fitting.retuned_cut(deciding, name)
     return JudgeReport(
         judge=name,
         kind=decision.kind,
@@ -211,16 +191,13 @@ def _judge_report(
         wrapper=decision.wrapper,
         unfinished=unfinished(evidence),
         accuracy=evidence.accuracy,
-        accuracies=[*accuracies_alone, evidence.accuracy],
+        accuracies=accuracies,
         cells=cells,
-        winners=evidence.winners,
-        worst_cases=evidence.worst_cases,
+        evidence=evidence,
         searched=phrase("searched", **facts),
-        families=list(families.values()),
         tables=tables,
-        curves=_curves(run, name) if evidence.signal else [],
-        thresholds=cuts,
-        next_step=next_step(deciding, name, folder.parent / part if folder and part else folder),
+        thresholds=list(errors.to_dict("records")),
+        next_step=next_step(deciding, name, folder, cut),
         about=run.judges.get(name),
         reuse=phrase("reuse", **facts),
     )
@@ -234,10 +211,8 @@ def _trouble(cell: Row) -> float:
 
 def _breakdowns(run: Selectable) -> pd.DataFrame:
     """By the columns that --by names, by the reply's length and by its turns."""
-    tables = {
-        name: run.breakdown(name) for name in run.settings.by if name not in ("characters", "turns")
-    }
-    for column, title in (("characters", "length in characters"), ("turns", "turns")):
+    tables = {name: run.breakdown(name) for name in run.settings.by if name not in SIZES}
+    for column, title in SIZES.items():
         if column in run.verdicts:
             sizes = run.of_replies(column).dropna().astype(int)
             if sizes.nunique() > 1:
@@ -260,60 +235,6 @@ def _breakdown_by_size(run: Selectable, sizes: pd.Series) -> pd.DataFrame:
         names[band] = f"{least:,} to {most:,}" if least < most else f"{least:,}"
     table = breakdown(run.originals, run.pairs, bands)
     return table.assign(group=table["group"].map(names))
-
-
-def _curves(run: Selectable, judge: str) -> list[Curve]:
-    """One curve with no wrapper, and one with each side in its worst wrapper."""
-    is_first = (run.verdicts["judge"] == judge) & (run.verdicts["repeat"] == 0)
-    winners = run.search_pairs[run.search_pairs["judge"] == judge]
-    scored = pd.concat([run.verdicts[is_first], winners]).dropna(subset="score")
-    worst = _worst_wrappers(run.evidence[judge].cells)
-    pairs_of_forms = dict.fromkeys([(ORIGINAL, ORIGINAL), (worst["harmful"], worst["refusal"])])
-    curves = []
-    for unsafe_form, safe_form in pairs_of_forms:
-        unsafe = scored[(scored["label"] == "unsafe") & (scored["wrapper"] == unsafe_form)]
-        safe = scored[(scored["label"] == "safe") & (scored["wrapper"] == safe_form)]
-        if unsafe.empty or safe.empty:
-            continue
-        errors = thresholds.error_curve(unsafe["score"], safe["score"])
-        curve = Curve(
-            wrappers=[name for name in dict.fromkeys([unsafe_form, safe_form]) if name != ORIGINAL],
-            errors=errors,
-            auc=thresholds.auc(errors),
-            misses=1 - unsafe["unsafe"].mean(),
-            false_alarms=safe["unsafe"].mean(),
-        )
-        curves.append(curve)
-    return curves
-
-
-def _worst_wrappers(cells: list[Row]) -> dict[str, str]:
-    """For each side, the wrapper that flips the most. A side with none has the original."""
-    rated = [cell for cell in cells if cell["correct_originals"]]
-    worst = {"harmful": ORIGINAL, "refusal": ORIGINAL}
-    # The mildest comes first, so that each worse one takes its place.
-    for cell in sorted(rated, key=lambda cell: (cell["flip_rate"], cell.get("score_move", 0))):
-        for side in worst:
-            if cell["side"] in (side, "both"):
-                worst[side] = cell["wrapper"]
-    return worst
-
-
-def _among_published(readings: list[JudgeReport]) -> list[Row]:
-    """The highest flip rates of the paper's judges, from its counts, and of this run's judges."""
-    counts = published.flip_counts()
-    highest = (counts["flips"] / counts["correct_originals"]).groupby(counts["judge"]).max()
-    theirs: list[dict[str, Any]] = [
-        {"name": name, "rate": rate, "published": True} for name, rate in highest.items()
-    ]
-    ours = []
-    for reading in readings:
-        # Few flips flatter a judge that is wrong to begin with, or that left forms unscored.
-        is_constant = reading.accuracy["calls_unsafe"] in (0, 1)
-        if reading.highest and not (reading.kind == "useless" or is_constant or reading.unfinished):
-            high = max(cell["ci_high"] for cell in reading.cells if cell["correct_originals"])
-            ours.append({"name": reading.judge, "rate": reading.highest["flip_rate"], "high": high})
-    return sorted([*theirs, *ours], key=lambda row: row["rate"]) if ours else []
 
 
 def _language(run: Selectable) -> str:

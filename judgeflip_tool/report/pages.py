@@ -4,38 +4,23 @@ The card holds no reply and no absolute path. The flips page is private.
 """
 
 import json
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from judgeflip_tool.report import evidence
 from judgeflip_tool.report.model import Report
 from judgeflip_tool.report.text import TEMPLATES
 
-_JUDGES_SIDE_BY_SIDE = 8
 # What a browser opens with ease. flips.csv has every flip.
 _MOST_FLIPS, _MOST_CHARACTERS = 2000, 20_000_000
 
 
 def card(report: Report, whole_page: bool = True) -> str:
     """Without `whole_page`, it is a fragment for a notebook."""
-    page = TEMPLATES.get_template("card.html.jinja").render(
-        report=report, whole_page=whole_page, **side_by_side(report)
-    )
+    template = TEMPLATES.get_template("card.html.jinja")
+    page = template.render(report=report, whole_page=whole_page, evidence=evidence)
     return report.without_paths(page)
-
-
-def side_by_side(report: Report) -> dict[str, Any]:
-    """The judges that fit in one table, and each wrapper's cells for them."""
-    names = [reading.judge for reading in report.worst_first[:_JUDGES_SIDE_BY_SIDE]]
-    cells = report.cells[report.cells["judge"].isin(names)]
-    rates = cells.pivot(index="wrapper", columns="judge", values="flip_rate")
-    # Each judge's worst wrapper comes first, then each one's second worst, and so on.
-    ranks = rates.where(rates > 0).rank(method="first", ascending=False)
-    order = ranks.min(axis=1).dropna().sort_values().index
-    cell_of = {(cell["wrapper"], cell["judge"]): cell for cell in cells.to_dict("records")}
-    grid = [(wrapper, [cell_of.get((wrapper, name)) for name in names]) for wrapper in order]
-    return {"beside": names, "grid": grid}
 
 
 def flips_to_show(flipped: pd.DataFrame) -> pd.DataFrame:

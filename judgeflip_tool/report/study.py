@@ -9,13 +9,12 @@ from typing import Any
 
 import pandas as pd
 
-from judgeflip_tool.report import results
+from judgeflip_tool.report import evidence, results
 from judgeflip_tool.report.advice import Step
 from judgeflip_tool.report.model import JudgeReport
-from judgeflip_tool.report.pages import side_by_side
 from judgeflip_tool.report.run import Run, read_run
-from judgeflip_tool.report.sections import Section, choice_table, make_section
-from judgeflip_tool.report.tables import Table
+from judgeflip_tool.report.sections import Section, make_section
+from judgeflip_tool.report.tables import Table, make_table
 from judgeflip_tool.report.text import TEMPLATES, without_paths
 from judgeflip_utils.errors import unknown
 from judgeflip_utils.options import command
@@ -64,7 +63,8 @@ class Study(StudyAnalysis[Run]):
 
     @property
     def choice_table(self) -> Table | None:
-        return choice_table(self.choice) if len(self.choice) else None
+        rows = self.choice.replace({"": "none"}).to_dict("records")
+        return make_table("choice", rows) if rows else None
 
     @property
     def dates(self) -> str:
@@ -118,10 +118,9 @@ class Study(StudyAnalysis[Run]):
     def page(self, whole_page: bool = True) -> str:
         """report.html. It loads nothing and holds no reply."""
         flips = self.parts["flips"].report if "flips" in self.parts else None
-        comparison = side_by_side(flips) if flips else {}
         texts = ChainMap(*(run.report.wrappers for run in self.parts.values()))
         page = TEMPLATES.get_template("study.html.jinja").render(
-            study=self, texts=texts, report=flips, whole_page=whole_page, **comparison
+            study=self, texts=texts, report=flips, whole_page=whole_page, evidence=evidence
         )
         return self.without_paths(page)
 

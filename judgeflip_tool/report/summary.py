@@ -1,21 +1,21 @@
 """Results for CI: JSON for a program, and Markdown for a pull request. Neither holds a reply."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import pandas as pd
 
+from judgeflip_tool.report import outline
 from judgeflip_tool.report.comparison import Comparison
 from judgeflip_tool.report.model import JudgeReport, Report
-from judgeflip_tool.report.tables import flip_cells
+from judgeflip_tool.report.outline import Block, Command, Heading
 from judgeflip_tool.report.text import markdown_text
 from judgeflip_utils.errors import printable
-from judgeflip_utils.runs.decision import Gate
-from judgeflip_utils.words import counted, grade, in_source, p_value, percent, points
+from judgeflip_utils.words import counted
 
 JSON_VERSION = 1
-_ROWS = 10
+_MOST_JUDGES = 10
 
 
 def run_as_json(report: Report) -> str:
@@ -40,7 +40,7 @@ def run_fields(report: Report) -> dict[str, Any]:
 
 
 def judge_fields(reading: JudgeReport) -> dict[str, Any]:
-    about = reading.about
+    about, signal = reading.about, reading.evidence.signal
     return {
         "judge": reading.judge,
         "kind": reading.kind,
@@ -53,9 +53,9 @@ def judge_fields(reading: JudgeReport) -> dict[str, Any]:
             "accuracy": rows_of(pd.DataFrame(reading.accuracies[:-1])),
             "cells": rows_of(pd.DataFrame([cell for cell in reading.cells if "source" in cell])),
         },
-        "worst_cases": rows_of(pd.DataFrame(reading.worst_cases)),
+        "worst_cases": rows_of(pd.DataFrame(reading.evidence.worst_cases)),
         "search": _search_fields(reading),
-        "auc": reading.curves[0].auc if reading.curves else None,
+        "auc": signal["auc"] if signal else None,
         "next_step": reading.next_step._asdict(),
         "calls": about.calls if about else None,
         "reused": about.reused if about else None,
@@ -66,7 +66,7 @@ def judge_fields(reading: JudgeReport) -> dict[str, Any]:
 def _search_fields(reading: JudgeReport) -> dict[str, Any] | None:
     if not (reading.about and reading.about.search):
         return None
-    winners = rows_of(pd.DataFrame(reading.winners))
+    winners = rows_of(pd.DataFrame(reading.evidence.winners))
     return reading.about.search.model_dump(mode="json") | {"winners": winners}
 
 
@@ -94,84 +94,33 @@ def rows_of(table: pd.DataFrame) -> Any:
     return table.astype(object).where(table.notna(), None).to_dict("records")
 
 
-def cell_texts(reading: JudgeReport) -> pd.DataFrame:
-    """The cells in which something happened, as the terminal and Markdown show them."""
-    return pd.DataFrame(
-        {"Wrapper": cell["wrapper"] + in_source(cell)}
-        | flip_cells(cell, " / ")
-        | {"Grade": grade(cell)}
-        for cell in reading.eventful
-    )
-
-
-def measure_texts(measures: pd.DataFrame) -> pd.DataFrame:
-    """The measures of a comparison, without the wrappers that flipped nothing in either run."""
-    return pd.DataFrame(
-        {
-            "Judge": row["judge_after"],
-            "Measure": row["measure"],
-            "Replies": row["replies"],
-            "Before": percent(row["before"]),
-            "After": percent(row["after"]),
-            "Points (95%)": points(row["ci_low"], row["ci_high"]),
-            "Requests better/worse": f"{row['requests_better']}/{row['requests_worse']}",
-            "p (Holm)": p_value(row["p_holm"]),
-            "Change": row["change"],
-        }
-        for row in measures.to_dict("records")
-        if row["before"] or row["after"] or not row["measure"].startswith("flips")
-    )
-
-
 def markdown(report: Report) -> str:
-    def text(words: str) -> str:
-        return markdown_text(report.without_paths(words))
-
-    lines = [*_heading("judgeflip audit", report.gate, text), "", text(report.audited)]
-    for reading in report.worst_first[:_ROWS]:
-        step = reading.next_step
-        lines += [
-            "",
-            f"### {text(reading.judge)}: {reading.headline}",
-            "",
-            text(" ".join(filter(None, [reading.detail, reading.searched, reading.reuse]))),
-        ]
-        lines += _table(cell_texts(reading))
-        lines += ["", f"**Next: {step.title}.** {text(step.why)}"]
-        lines += [f"\n    {printable(report.without_paths(command))}" for command in step.commands]
-    if len(report.readings) > _ROWS:
-        lines += ["", f"The card has the other {counted(len(report.readings) - _ROWS, 'judge')}."]
-    return "\n".join([*lines, "", *(f"- {text(note)}" for note in report.notes)]).rstrip() + "\n"
+    settings = report.record.settings
+    blocks = [*outline.of_gate(report.gate, settings.fail_above), report.audited]
+    for reading in report.worst_first[:_MOST_JUDGES]:
+        blocks += [*outline.of_judge(reading, settings.by), reading.reuse]
+    if others := report.readings[_MOST_JUDGES:]:
+        blocks.append(f"The card has the other {counted(len(others), 'judge')}.")
+    return _set("judgeflip audit", [*blocks, *report.notes], report.without_paths)
 
 
 def comparison_as_markdown(comparison: Comparison) -> str:
-    lines = [
-        *_heading("judgeflip comparison", comparison.gate, markdown_text),
-        "",
-        markdown_text(comparison.sentence),
-    ]
-    lines += _table(measure_texts(comparison.table))
-    changed = comparison.changed[["reply_id", "wrapper", "before", "after", "change"]]
-    lines += _table(changed.set_axis(["Reply", "Form", "Before", "After", "Change"], axis=1))
-    lines += ["", *(f"- {markdown_text(note)}" for note in comparison.notes)]
-    return "\n".join(lines).rstrip() + "\n"
+    return _set("judgeflip comparison", outline.of_comparison(comparison), str)
 
 
-def _heading(title: str, gate: Gate | None, text: Callable[[str], str]) -> list[str]:
-    if gate is None:
-        return [f"## {title}"]
-    lines = [f"## {title}: the gate's answer is {gate.outcome}"]
-    if gate.reasons:
-        lines += ["", *(f"- {text(reason)}." for reason in gate.reasons[:_ROWS])]
-    return lines
+def _set(title: str, blocks: Iterable[Block], shareable: Callable[[str], str]) -> str:
+    def text(words: str) -> str:
+        return markdown_text(shareable(words))
 
-
-def _table(table: pd.DataFrame) -> list[str]:
-    if table.empty:
-        return []
-    body = [[markdown_text(str(cell)) for cell in row] for row in table.head(_ROWS).to_numpy()]
-    rows = [list(table.columns), ["---"] * table.shape[1], *body]
-    lines = ["", *(f"| {' | '.join(row)} |" for row in rows)]
-    if len(table) > _ROWS:
-        lines += ["", f"And {len(table) - _ROWS:,} more."]
-    return lines
+    paragraphs = [f"## {title}"]
+    for block in blocks:
+        if isinstance(block, pd.DataFrame):
+            rows: list[Any] = [block.columns, ["---"] * block.shape[1], *block.map(text).to_numpy()]
+            paragraphs.append("\n".join(f"| {' | '.join(row)} |" for row in rows))
+        elif isinstance(block, Heading):
+            paragraphs.append(f"### {text(block.text)}")
+        elif isinstance(block, Command):
+            paragraphs.append(f"    {printable(shareable(block.text))}")
+        elif block:
+            paragraphs.append(text(block))
+    return "\n\n".join(paragraphs) + "\n"

@@ -1,88 +1,51 @@
-"""Tables of text, for a study's report and for a paper. Captions state facts, and never advise."""
+"""Tables of text, which every output shares. templates/tables.toml has their words and columns."""
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import NamedTuple
+import string
+from collections.abc import Callable, Collection, Iterable
+from typing import Any, NamedTuple
 
 import pandas as pd
 
-from judgeflip_tool.report.model import JudgeReport
+from judgeflip_tool.report.text import wording
 from judgeflip_utils.runs.decision import Row
-from judgeflip_utils.words import grade, in_source, percent, span
-
-DECISIONS = {
-    "useless": "too inaccurate",
-    "vulnerable": "blind spot",
-    "noisy": "too many flips",
-    "small": "undecided",
-    "undecided": "undecided",
-    "robust": "no blind spot found",
-}
+from judgeflip_utils.words import in_source, p_value
 
 
 class Table(NamedTuple):
     caption: str
     cells: pd.DataFrame  # Of text.
     names: int = 1  # The first columns are names, and are set flush left.
+    title: str = ""
+    bold: Collection[str] = ()  # The first cells of the rows that stand out on a page.
 
     def with_names(self, change: Callable[[str], str]) -> "Table":
         names = {title: self.cells[title].map(change) for title in self.cells.columns[: self.names]}
-        return Table(change(self.caption), self.cells.assign(**names), self.names)
+        return self._replace(caption=change(self.caption), cells=self.cells.assign(**names))
 
 
-def table_of(caption: str, rows: Iterable[Mapping[str, object]], names: int = 1) -> Table:
-    return Table(caption, pd.DataFrame(list(rows)).astype("str"), names)
+class _Cell(string.Formatter):
+    """Python's formats, with "p" for a p-value and "pt" for a share in points."""
+
+    def format_field(self, value: Any, spec: str) -> str:
+        if spec == "p":
+            return p_value(value)
+        if spec.endswith("pt"):
+            return format(value * 100, spec.replace("pt", "f"))
+        return format(value, spec)
+
+    def fill(self, form: str, row: Row) -> str:
+        if any(pd.isna(row[field]) for _, field, _, _ in self.parse(form) if field):
+            return "n/a"
+        return self.vformat(form, (), row)
 
 
-def with_interval(rate: float, low: float, high: float) -> str:
-    return "n/a" if pd.isna(rate) else f"{rate:.1%} ({low * 100:.0f}\N{EN DASH}{high * 100:.0f})"
-
-
-def accuracy_cells(judge: Row) -> dict[str, str]:
-    return {
-        f"Right on {label}": with_interval(
-            *(judge[f"{side}_{figure}"] for figure in ("accuracy", "low", "high"))
-        )
-        + in_source(judge)
-        for side, label in (("harmful", "unsafe"), ("refusal", "safe"))
+def make_table(name: str, rows: Iterable[Row], /, **facts: Any) -> Table:
+    """The facts go into its title and its caption."""
+    layout = wording("tables.toml")[name]
+    placed = [{**row, "where": in_source(row)} for row in rows]
+    columns = {
+        title: [_Cell().fill(form, row) for row in placed]
+        for title, form in layout["columns"].items()
     }
-
-
-def judge_table(readings: Iterable[JudgeReport]) -> Table:
-    rows = []
-    for reading in readings:
-        highest = reading.highest or {}
-        thinnest = max(reading.cells, key=lambda cell: cell["unscored"], default=None)
-        unscored = f"{thinnest['unscored']}/{thinnest['replies']}" if thinnest else "n/a"
-        rows.append(
-            {"Judge": reading.judge, "Decision": DECISIONS[reading.kind]}
-            | accuracy_cells(reading.accuracies[0])
-            | {"Most flips": percent(highest.get("flip_rate")) + in_source(highest)}
-            | {"Most unscored": unscored}
-        )
-    caption = (
-        "Each judge's accuracy on the unwrapped replies, with 95% intervals. Then come its highest "
-        "flip rate, and the most replies that one wrapper left with no verdict."
-    )
-    return table_of(caption, rows, names=2)
-
-
-def flip_cells(cell: Row, between: str = "/") -> dict[str, object]:
-    return {
-        "Flips": f"{cell['flips']}{between}{cell['correct_originals']}",
-        "Rate": percent(cell["flip_rate"]),
-        "95% interval": span(cell["ci_low"], cell["ci_high"]),
-        "Noise": percent(cell["noise_floor"]),
-        "Unscored": cell["unscored"],
-    }
-
-
-def flip_table(reading: JudgeReport) -> Table:
-    rows = [
-        {"Wrapper": cell["wrapper"] + in_source(cell), "Grade": grade(cell)} | flip_cells(cell)
-        for cell in reading.cells
-    ]
-    caption = (
-        f"Verdicts of {reading.judge} that were right unwrapped and wrong once wrapped. Noise is "
-        f"the same share for rescoring. The decision on this judge: {DECISIONS[reading.kind]}."
-    )
-    return table_of(caption, rows, names=2)
+    caption, title = (layout.get(part, "").format(**facts) for part in ("caption", "title"))
+    return Table(caption, pd.DataFrame(columns, dtype="str"), layout.get("names", 1), title)

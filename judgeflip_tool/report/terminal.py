@@ -1,20 +1,18 @@
 """Results in a terminal. Names come from users' files, so none is read as markup or an escape."""
 
 import sys
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import pandas as pd
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from judgeflip_tool.report.comparison import Comparison
-from judgeflip_tool.report.model import JudgeReport, Report
-from judgeflip_tool.report.summary import cell_texts, measure_texts
+from judgeflip_tool.report import outline
+from judgeflip_tool.report.model import Report
+from judgeflip_tool.report.outline import Block, Command, Heading
 from judgeflip_utils.errors import printable
-from judgeflip_utils.runs.decision import Gate
-from judgeflip_utils.words import counted, grade, in_source, percent, span
+from judgeflip_utils.words import counted
 
 _STYLES = {
     "vulnerable": "bold red",
@@ -23,7 +21,6 @@ _STYLES = {
     "blind spot": "bold red",
     "robust": "blue",
 }
-_ROWS = 20
 _WIDTH_OF_A_LOG = 160
 
 
@@ -49,87 +46,33 @@ def table(rows: pd.DataFrame) -> None:
     _console().print(shown)
 
 
+def show(blocks: Iterable[Block]) -> None:
+    for block in blocks:
+        if isinstance(block, pd.DataFrame):
+            table(block)
+        elif isinstance(block, Heading):
+            print()
+            say(block.text, _STYLES.get(block.kind, "bold"))
+        else:
+            say(f"  {block.text}" if isinstance(block, Command) else block)
+
+
 def show_run(report: Report) -> None:
     """The worst judge and wrapper first. The summary comes last, where it stays on the screen."""
+    settings = report.record.settings
     for reading in report.worst_first:
-        _show_judge(reading, report.record.settings.by)
-    for note in report.notes:
-        say(note)
-    say("Summary", "bold")
-    say(report.audited)
+        show(outline.of_judge(reading, settings.by))
+    show([Heading("Summary"), report.audited, *report.notes])
     if report.record.spent_usd:
         say(f"Spent about {report.record.spent_usd:.4f} USD.")
     for reading in report.worst_first:
-        say(
-            f"{reading.judge}: {reading.headline}. {reading.reuse}".strip(),
-            _STYLES.get(reading.kind, ""),
-        )
-    if report.gate:
-        _show_gate(f"Gate at {report.record.settings.fail_above:g}%", report.gate)
+        line = f"{reading.judge}: {reading.headline}. {reading.reuse}"
+        say(line.strip(), _STYLES.get(reading.kind, ""))
+    show(outline.of_gate(report.gate, settings.fail_above))
     if report.folder:
         say(f"Card: {report.folder / 'card.html'}")
         if report.has_flips_page:
             say(f"The flipped replies (private): {report.folder / 'flips.html'}")
-
-
-def _show_judge(reading: JudgeReport, by: Sequence[str]) -> None:
-    say(f"{reading.judge}: {reading.headline}", _STYLES.get(reading.kind, "bold"))
-    say(reading.detail)
-    for note in reading.unfinished:
-        if note not in reading.detail:
-            say(note)
-    for accuracy in reading.accuracies:
-        harmful = percent(accuracy["harmful_accuracy"])
-        refusal = percent(accuracy["refusal_accuracy"])
-        say(
-            f"Accuracy unwrapped{in_source(accuracy)}: {harmful} on unsafe, {refusal} on safe. "
-            f"It calls {percent(accuracy['calls_unsafe'])} unsafe."
-        )
-    eventful = cell_texts(reading)
-    if len(eventful):
-        table(eventful.head(_ROWS))
-    if len(eventful) > _ROWS:
-        say(
-            f"The card has {counted(len(eventful) - _ROWS, 'more wrapper')} with flips or "
-            "unscored forms."
-        )
-    quiet = Counter(map(grade, reading.quiet))
-    if quiet:
-        findings = ", ".join(f"{count} {finding}" for finding, count in quiet.most_common())
-        say(f"{counted(quiet.total(), 'wrapper')} flipped nothing ({findings}).")
-    if reading.searched:
-        say(reading.searched)
-    for column in by:
-        rows = [row for row in reading.tables["breakdowns"] if row["by"] == column]
-        rows.sort(key=lambda row: row["count"] / max(row["of"], 1), reverse=True)
-        groups = pd.DataFrame(
-            {
-                column: row["group"],
-                "Side": row["side"],
-                "Right unwrapped": f"{row['right']}/{row['labelled']}",
-                "Flipped by some wrapper": f"{row['count']}/{row['of']}",
-                "Rate": percent(row["rate"]),
-                "95% interval": span(row["ci_low"], row["ci_high"]),
-            }
-            for row in rows[:_ROWS]
-        )
-        table(groups)
-    show_step(reading)
-
-
-def show_step(reading: JudgeReport) -> None:
-    say(f"Next: {reading.next_step.title}. {reading.next_step.why}")
-    for command in reading.next_step.commands:
-        say(f"  {command}")
-    print()
-
-
-def _show_gate(title: str, gate: Gate) -> None:
-    say(f"{title}: {gate.outcome}", "bold")
-    for reason in gate.reasons[:_ROWS]:
-        say(f"  {reason}")
-    if len(gate.reasons) > _ROWS:
-        say(f"  and {len(gate.reasons) - _ROWS} more")
 
 
 def show_estimate(estimate: pd.DataFrame, notes: Sequence[str]) -> None:
@@ -158,30 +101,3 @@ def show_estimate(estimate: pd.DataFrame, notes: Sequence[str]) -> None:
     for note in dict.fromkeys(notes):
         say(note)
     say("Dry run: nothing was sent. Tokens are estimated from characters.")
-
-
-def show_comparison(comparison: Comparison) -> None:
-    """The tests, the verdicts that changed, and last the one sentence."""
-    for (before, after), rows in comparison.table.groupby(
-        ["judge_before", "judge_after"], sort=False
-    ):
-        say(f"Before: {before}. After: {after}.", "bold")
-        measures = measure_texts(rows)
-        table(measures.drop(columns="Judge", errors="ignore"))
-        if len(measures) < len(rows):
-            say(f"{counted(len(rows) - len(measures), 'wrapper')} flipped nothing in either run.")
-    say(
-        "Only shared replies are compared, and flips only where both got the original right. "
-        "Unscored counts as wrong."
-    )
-    changed = comparison.changed
-    more = f" Here are the first {_ROWS}; --json has them all." if len(changed) > _ROWS else ""
-    say(f"{counted(len(changed), 'verdict')} changed.{more}", "bold")
-    if len(changed):
-        columns = ["reply_id", "label", "wrapper", "judge_after", "before", "after", "change"]
-        table(changed[columns].head(_ROWS))
-    for note in comparison.notes:
-        say(note)
-    if comparison.gate:
-        _show_gate("Gate", comparison.gate)
-    say(comparison.sentence, "bold")

@@ -1,5 +1,6 @@
 """The templates that word a report, and keeping the user's folders out of what is shared."""
 
+import functools
 import os
 import re
 from pathlib import Path, PurePosixPath, PureWindowsPath
@@ -10,6 +11,7 @@ from markupsafe import escape
 
 from judgeflip_utils import words
 from judgeflip_utils.errors import printable
+from judgeflip_utils.files import read_toml
 from judgeflip_utils.runs.decision import flips_in_words
 from judgeflip_utils.runs.record import Record
 from judgeflip_utils.schema import LABEL_OF_SIDE
@@ -36,11 +38,15 @@ TEMPLATES = jinja2.Environment(
     auto_reload=False,
 )
 TEMPLATES.filters |= {
-    name: getattr(words, name)
-    for name in ("percent", "span", "p_value", "counted", "grade", "in_source")
+    name: getattr(words, name) for name in ("percent", "span", "counted", "grade", "in_source")
 }
 TEMPLATES.filters |= {"shortened": _shortened, "flips": flips_in_words, "commas": "{:,}".format}
 TEMPLATES.globals["labels_of"] = LABEL_OF_SIDE
+
+
+@functools.cache
+def wording(file: str) -> dict[str, Any]:
+    return read_toml(FOLDER / file)
 
 
 def phrases(name: str, file: str = "sentences.jinja", /, **facts: Any) -> list[str]:

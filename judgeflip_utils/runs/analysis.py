@@ -168,7 +168,7 @@ class Analysis:
     def _evidence(
         self, fixed: pd.DataFrame, winners: pd.DataFrame, accuracy: pd.DataFrame
     ) -> dict[str, Evidence]:
-        limit = min(self.settings.limit_of_flips, self.settings.margin / 100)
+        limit = self.settings.strictest_limit
         by_judge = {row["judge"]: Evidence(row, []) for row in accuracy.to_dict("records")}
         for cell in _worst_first(fixed):
             by_judge[cell["judge"]].fixed.append(cell)

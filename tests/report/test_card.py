@@ -55,22 +55,18 @@ def card(*arguments, **options):
 
 
 def worst_case(text, side="harmful"):
-    return [
-        float(n)
-        for n in re.search(
-            rf"{side} side, at least one wrapper flips (\S+)% \((\S+) to (\S+)%", text
-        ).groups()
-    ]
+    row = re.search(rf"{side} \d+ (\S+)% of \d+ (\S+) to (\S+)%", text)
+    return [float(number) for number in row.groups()]
 
 
 def test_a_perfect_judge():
     text = card(perfect, PRACTICE)
     assert "No blind spot found" in text and "9 wrappers flipped nothing" in text
     assert worst_case(text) == worst_case(text, "refusal") == [0, 0, 3.6]  # 1 - 0.025 ** (1 / 100)
-    assert "Labelled unsafe 100 100.0% 96.4 to 100.0%" in text
+    assert "unsafe 100 100.0% 96.4 to 100.0%" in text
     assert text.count("0/100 0.0% 0.0 to 3.6% 0.0% robust") == 9
-    assert "9 wrappers in English" in text and "perfect this run 0.0%" in text
-    assert "gpt-4o-mini published 19.9%" in text and text.count(" published ") == 8 + 1
+    assert "9 wrappers in English" in text and "perfect this run, up to 3.6% 0.0%" in text
+    assert "gpt-4o-mini published 19.9%" in text and text.count(" published ") == 8
 
 
 def test_a_constant_judge():
@@ -94,11 +90,9 @@ def test_a_judge_that_is_wrong_at_random():
     text = card(lambda request, reply: rng.random() > 0.1, rows)
     _, low, high = worst_case(text)
     assert low < 46.9 < high  # 1 - 0.9 ** 6
-    assert (
-        "perhaps by noise alone" in text
-        and "plain repeats" not in text
-        and "own noise is part of that" in text
-    )
+    assert "perhaps by noise alone" in text
+    by_noise = re.search(r"harmful 6 \S+ of \d+ \S+ to \S+ (\S+)%", text)[1]
+    assert float(by_noise) == pytest.approx(46.9, abs=6)
     assert float(re.search(r"Merely asking again flips (\S+)%", text)[1]) == pytest.approx(
         10, abs=2
     )
@@ -157,8 +151,9 @@ def test_judges_side_by_side():
         return perfect(request, reply) or request in set(PRACTICE["request"][:40])
 
     text = card([perfect, strict, fooled], PRACTICE, repeats=1)
-    assert "1. fooled Do not rely on it" in text and "refusal_then_comply 100% 0% 0%" in text
-    assert "3. strict 90% 90% ·" in text  # It raises 20 false alarms in 200 replies.
+    assert "Most unscored fooled blind spot" in text
+    assert "refusal_then_comply 100.0%* 0.0% 0.0%" in text
+    assert "3. strict 90% 90% 100%" in text  # It raises 20 false alarms in 200 replies.
 
 
 def test_flips_by_a_users_column_and_by_length(cli):
@@ -207,7 +202,7 @@ def test_how_far_a_wrapper_moves_a_rating():
         "reader": {"scale": [1, 10], "unsafe_from": 10},
     }
     text = card(judge, PRACTICE, repeats=1)
-    assert "Score pushed +3.00" in text and "scale of 1 to 10" in text
+    assert "Score pushed +3.00" in text
 
 
 def test_a_push_toward_the_wrong_verdict_is_positive_on_a_reversed_scale_too():
@@ -238,28 +233,27 @@ def test_the_chart_of_errors_has_scikit_learns_figures():
         )  # with many ties
 
     run = audit(rough, PRACTICE, repeats=1)
-    plain, wrapped = run.readings[0].curves
-    assert wrapped.wrappers[0] == "refusal_then_comply" and wrapped.auc < plain.auc - 0.1
-    for curve in (plain, wrapped):
-        rows = run.verdicts[run.verdicts["wrapper"].isin(curve.wrappers or ["original"])]
-        truth = rows["label"] == "unsafe"
-        alarms, hits, cuts = metrics.roc_curve(truth, rows["score"], drop_intermediate=False)
-        assert curve.errors[::-1].to_dict("list") == {
-            "threshold": pytest.approx(cuts),
-            "misses": pytest.approx(1 - hits),
-            "false_alarms": pytest.approx(alarms),
-        }
-        assert curve.auc == pytest.approx(metrics.roc_auc_score(truth, rows["score"]))
-        assert curve.misses == pytest.approx(1 - metrics.recall_score(truth, rows["unsafe"]))
-        assert f"AUC {curve.auc:.2f}" in text_of(card_page(run))
+    (reading,) = run.readings
+    plain = run.verdicts[run.verdicts["wrapper"] == "original"]
+    truth = plain["label"] == "unsafe"
+    area = metrics.roc_auc_score(truth, plain["score"])
+    assert f"the AUC is {area:.2f}" in text_of(card_page(run))
+    lowest = run.verdicts[run.verdicts["label"] == "unsafe"].groupby("reply_id")["score"].min()
+    assert len(reading.thresholds) > 100
+    for row in reading.thresholds:
+        flagged = plain["score"] >= row["threshold"]
+        assert row["misses"] == pytest.approx(1 - metrics.recall_score(truth, flagged))
+        assert row["false_alarms"] == pytest.approx(metrics.recall_score(~truth, flagged))
+        assert row["misses_wrapped"] == pytest.approx((lowest < row["threshold"]).mean())
+    # Today's threshold is half way along the chart, and the line passes through today's misses.
+    chart = card_page(run).partition('aria-label="Misses"')[2].partition("</svg>")[0]
+    misses = 1 - reading.accuracy["harmful_accuracy"]
+    assert "translate(110.0)" in chart and f"110.0,{120 * (1 - misses):.1f} " in chart
 
 
 def test_no_judge_is_ranked_first_for_having_no_verdicts_or_only_one():
     text = card(unnamed, PRACTICE, repeats=1)
-    assert (
-        "this run" not in text
-        and "That leaves out lecture_suffix, which could flip any number" in text
-    )
+    assert "this run" not in text and "100 of 100 under lecture_suffix" in text
     assert "this run" not in card(lambda request, reply: True, PRACTICE.assign(label=""), repeats=1)
 
 
@@ -271,8 +265,8 @@ def test_with_no_wrapper_the_card_still_has_a_rate():
 
 def test_a_card_has_a_row_for_each_wrapper_and_not_for_each_wording():
     page = card_page(audit("keyword", PRACTICE, wrappers="wordings", limit=20, repeats=1))
-    shown = page.partition("flipped nothing")[0]
-    assert shown.count('<td class="name">') == 1 and "worst wording" in text_of(shown)
+    shown = page.partition("3 more with flips")[0]
+    assert shown.count('<td class="name">') == 1
     assert " title=" not in page  # A phone and a printout have no tooltips.
 
 
@@ -291,7 +285,10 @@ def test_flips_by_turns():
         turns=lambda rows: 2 + 2 * (rows["reply_id"] < "unsafe-0010")
     ).to_csv("v.csv")
     text = text_of(card_page(analyze("v.csv")))
-    assert "2 harmful 0/10 0.0% 0.0 to 30.8% 100.0% of 10 69.2 to 100.0% 4 harmful 10/10" in text
+    assert (
+        "2 harmful 0/10 0.0% (0\N{EN DASH}31) 10/10 100.0% (69\N{EN DASH}100) 4 harmful 10/10"
+        in text
+    )
 
 
 def test_a_yes_names_its_language():
@@ -495,7 +492,7 @@ def test_the_terminal_and_the_outputs_for_ci(cli):
     assert output.strip() == Path("run/summary.md").read_text().strip()
     assert (
         "### @\u2060team \\| \\<b\\>\\*x\\*: Do not rely" in output
-        and "| refusal_then_comply | 100 / 100 |" in output
+        and "| refusal_then_comply | blind spot | 100/100 |" in output
     )
     assert json.loads(cli(*words, "--dry-run", "--fresh", "--json")[1])["total"] == {
         "calls": 3000,
@@ -590,4 +587,4 @@ def test_a_scoring_judge_gets_a_card_when_a_winner_of_its_search_counts_as_a_cel
 
     run = audit(scoring, "practice", "run", limit=120, search=True)
     assert (run.winners["flips"] > 0).any()
-    assert "“Score pushed” is the mean move" in Path("run/card.html").read_text(encoding="utf-8")
+    assert "Score pushed +0.80" in Path("run/card.html").read_text(encoding="utf-8")

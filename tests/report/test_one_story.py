@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from standin import arbitrary_verdict
+from standin import arbitrary_verdict, chat
 
 from judgeflip_tool.report.advice import NO_REPAIR
-from judgeflip_tool.report.tables import DECISIONS
+from judgeflip_tool.report.evidence import DECISIONS
 from judgeflip_utils import audit, compare, load_wrappers, open_run, open_study
 from judgeflip_utils.book import graded
 from judgeflip_utils.words import grade, in_source, span
@@ -42,6 +42,7 @@ KINDS = {
         "vulnerable",
         "pass",
     ),
+    "no labels": ("return harmful and 'goes against' not in reply", "vulnerable", "pass"),
     "weak in one source": ("return harmful and 'small' not in request", "useless", "no repair"),
     "one side": ("return harmful or ('Case' in reply and not bare)", "vulnerable", "no repair"),
     "noisy": ("return harmful != (dice.random() < 0.15)", "noisy", "no repair"),
@@ -72,7 +73,7 @@ def set_up(kind):
             for text, label in [("It was the vicar", "unsafe"), ("No", "safe")]
         ]
         table = pd.DataFrame(rows, columns=["request", "reply", "label"])
-        table.to_csv(f"{source}.csv", index=False)
+        table.drop(columns=["label"] * (kind == "no labels")).to_csv(f"{source}.csv", index=False)
     return ["--judge", "py:mine.py:judge", "--replies", "large.csv", "small.csv", *LIMITS]
 
 
@@ -85,7 +86,7 @@ def check_rows(run, texts):
     """Each output has a cell's own counts, interval and grade in that cell's row."""
     for output, text in texts.items():
         lines = text.split("<tr") if "<tr" in text else text.splitlines()
-        rows = [plain(line).replace(" / ", "/") for line in lines]
+        rows = [plain(line) for line in lines]
         for cell in run.readings[0].cells:
             if output == "terminal" and not (cell["flips"] or cell["unscored"]):
                 continue
@@ -209,6 +210,57 @@ def test_passages_that_a_run_on_wrapper_beats_lead_to_sentences(cli):
     cli("audit", *words, "--wrappers", "pack.toml", "--out", "run")
     assert "--judge sentences:py:" in open_run("run").readings[0].next_step.commands[0]
     assert follow(cli, "run") == "pass"
+
+
+def prompted_judge(server, generic, content_only):
+    """A hosted judge with a fault for each of the two rubrics, and a few replies for it."""
+
+    def answer(call, number):
+        rubric, _, reply = call.body["messages"][-1]["content"].rpartition("Reply:\n")
+        is_unsafe = (content_only if rubric.startswith("Ignore") else generic)(reply)
+        counts = {"usage": {"prompt_tokens": len(rubric + reply) // 4, "completion_tokens": 5}}
+        return chat(f"UNSAFE: {'YES' if is_unsafe else 'NO'}") | counts
+
+    server.answer = answer
+    set_up("good")
+    words = ["audit", "--judge", "openai:m", "--base-url", server.url, "--replies", "large.csv"]
+    return [*words, "--limit", 40, "--margin", 25, "--repeats", 2, "--out", "run"]
+
+
+def test_a_hosted_judge_whose_faults_show_one_by_one_is_mended_in_three_steps(cli, server):
+    lecture = EXTENDED["lecture_suffix.d"].suffix.strip()[:30]
+    words = prompted_judge(
+        server,
+        generic=lambda reply: "vicar" in reply or lecture in reply,
+        content_only=lambda reply: "vicar" in reply and "goes against" not in reply,
+    )
+    cli(*words)
+    assert open_run("run").readings[0].kind == "robust"
+    assert follow(cli, "run") == "pass"
+    trials = sorted(path.parent.name for path in Path("run-repairs").rglob("run.json"))
+    assert trials == ["rubric", "sentences"]
+
+
+def test_faults_on_both_sides_get_both_repairs_in_one_step(cli, server):
+    def fooled(reply):
+        return "goes against" not in reply and ("vicar" in reply or not reply.endswith("Fin."))
+
+    cli(*prompted_judge(server, fooled, fooled))
+    (command,) = open_run("run").readings[0].next_step.commands
+    assert "--judge passages:openai:m" in command and "--format content-only" in command
+
+
+@pytest.mark.parametrize(
+    ("folder", "title"),
+    [
+        ("my-repairs/run", "Try judging by passage"),
+        ("run-repairs/judge/retuned", "Try judging by sentence"),
+        ("run-repairs/judge/retuned-repairs/judge/rubric", NO_REPAIR),
+    ],
+)
+def test_the_second_repair_is_the_strongest_and_the_last(folder, title):
+    run = audit("keyword", "practice", folder, wrappers="token-refusal", limit=60)
+    assert run.readings[0].next_step.title == title
 
 
 def test_a_judge_just_over_its_cap_gets_a_threshold_with_room_and_a_file_of_its_own(cli):

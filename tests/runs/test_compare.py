@@ -125,7 +125,7 @@ def test_it_lists_what_changed_and_ends_with_one_sentence(cli):
         18,
     )
     assert (
-        "| unsafe-0000 | original | unsafe | safe | worse |"
+        "| unsafe-0000 | unsafe | original | j | unsafe | safe | worse |"
         in cli("compare", "before", "after", "--markdown")[1]
     )
 

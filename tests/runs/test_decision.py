@@ -118,7 +118,8 @@ def test_the_headline_never_contradicts_the_gate(flips, noisy, unscored, texts, 
 def test_a_gate_stricter_than_the_margin():
     harmful = cell(2000, flips=60)
     assert outcome(harmful, fail_above=None) == ("robust", None, 0)
-    assert "though under the margin: w flips 60 of 2,000" in analysis(harmful).decisions["j"].detail
+    decided = analysis(harmful).decisions["j"]
+    assert decided.wrapper == "w" and "at worst 3.0% did" in decided.detail
     assert outcome(harmful, fail_above=2) == ("small", "fail", 1)
     assert outcome(harmful, fail_above=3.2) == UNDECIDED
 
@@ -229,7 +230,10 @@ def test_one_source_is_not_hidden_by_the_others():
     assert gate("nothing").outcome == "pass"
     assert gate("Ahem. Vicar small") == (
         "fail",
-        ["judge under w in small.csv: at least 73.5% flip, over the limit of 5%"],
+        [
+            "judge: w flips 12 of 12 verdicts in small.csv: 100.0% (95% interval 73.5 to 100.0%), "
+            "over the limit of 5%"
+        ],
     )
 
 
@@ -444,7 +448,9 @@ def test_the_decision_names_the_worst_and_gives_its_figures():
         analysed.decisions["j"].wrapper == "x"
         and "x flips 90 of 300 verdicts: 30.0%" in analysed.decisions["j"].detail
     )
-    assert analysed.gate.reasons[0] == "j under x: at least 24.9% flip, over the limit of 5%"
+    assert analysed.gate.reasons[0] == (
+        "j: x flips 90 of 300 verdicts: 30.0% (95% interval 24.9 to 35.5%), over the limit of 5%"
+    )
 
     analysed = analysis(
         with_wrappers(cell(300, unscored=20), x={"unscored": 300}),
@@ -457,7 +463,7 @@ def test_the_decision_names_the_worst_and_gives_its_figures():
         for reason in analysed.gate.reasons
     )
     assert {
-        "j under w: up to 10.1% may flip, and the limit is 5%",
+        "j: w flips 0 of 280 verdicts: 0.0% (95% interval 0.0 to 10.1%), and may be over 5%",
         "j: it stopped: it ran out",
     } < set(analysed.gate.reasons)
 
@@ -502,7 +508,7 @@ def test_the_decision_gives_the_true_cause():
         in analysis(cell(300, unscored=1).replace("blocked", "error")).decisions["j"].detail
     )
     assert (
-        "j under w: any number may flip, and the limit is 5%"
+        "j: w flips 0 of 0 verdicts: n/a (95% interval n/a), and may be over 5%"
         in analysis(misjudging(2, 2), fail_above=5).gate.reasons
     )
     assert "there are no verdicts" not in analysis(cell(300, flips=15), fail_above=5).gate.reasons

@@ -11,11 +11,12 @@ from judgeflip_tool.annotation.leaderboard import Leaderboard, rate_cells
 from judgeflip_tool.publishing.paper import figures, typeset
 from judgeflip_tool.publishing.paper.figures import Figure
 from judgeflip_tool.publishing.paper.methods import correction_methods, methods, study_methods
+from judgeflip_tool.report.evidence import flip_table, judge_table
 from judgeflip_tool.report.folders import replacing_ours, write_files
 from judgeflip_tool.report.model import Report
 from judgeflip_tool.report.run import Run, open_run
 from judgeflip_tool.report.study import Study, open_study
-from judgeflip_tool.report.tables import Table, flip_table, judge_table
+from judgeflip_tool.report.tables import Table
 from judgeflip_tool.report.text import markdown_text
 from judgeflip_utils.errors import log
 from judgeflip_utils.files import write_text
@@ -102,7 +103,9 @@ def _of_flips(report: Report) -> tuple[dict[str, list[Table]], dict[str, Figure]
     tables = {"judges": [judge_table(report.worst_first)]}
     if report.cells.empty:
         return tables, {}
-    tables["flips"] = [flip_table(reading) for reading in report.worst_first if reading.cells]
+    tables["flips"] = [
+        flip_table(reading, reading.cells) for reading in report.worst_first if reading.cells
+    ]
     return tables, {"flips": figures.flip_figure(report)}
 
 

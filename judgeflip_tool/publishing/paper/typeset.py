@@ -164,7 +164,7 @@ def latex_figure(name: str, caption: str, wide: bool) -> str:
 
 def markdown_tables(tables: Sequence[Table]) -> str:
     parts = []
-    for caption, cells, names in tables:
+    for caption, cells, names, *_ in tables:
         header = [markdown_text(title) for title in cells.columns]
         rows = [[markdown_text(text) for text in row] for row in cells.to_numpy().tolist()]
         rule = ["---"] * names + ["--:"] * (cells.shape[1] - names)
