@@ -41,7 +41,9 @@ def open_text(
         with existing_file(name, limit).open(encoding="utf-8-sig", newline=newline) as file:
             yield file
     except UnicodeDecodeError:
-        raise InputError(f"{name} is not UTF-8 text. Save it as UTF-8.") from None
+        raise InputError(
+            f'{name} is not UTF-8 text. Save it as UTF-8 ("CSV UTF-8" in Excel).'
+        ) from None
 
 
 def read_text(name: str | Path) -> str:

@@ -34,6 +34,16 @@ def pair(text: str) -> tuple[str, str]:
     return name, value
 
 
+class _AddPair(argparse.Action):
+    """A second value for one name would silently take the place of the first."""
+
+    def __call__(self, parser: Any, given: Any, values: Any, option_string: Any = None) -> None:
+        name, value = values
+        pairs = vars(given).setdefault(self.dest, {})
+        if pairs.setdefault(name, value) != value:
+            parser.error(f"{option_string} gives {name} two values, {pairs[name]} and {value}")
+
+
 def percent(text: str) -> float:
     return float(text.removesuffix("%"))
 
@@ -50,9 +60,11 @@ def add_flag(add: Callable[..., object], option: str) -> None:
         one = flag.takes.removesuffix("...")
         add(name, dest=option, help=about, metavar=one, nargs="+", action="extend")
         return
-    parsers = {"N": int, "PERCENT": percent, "USD": float}
-    parse = pair if "=" in flag.takes else parsers.get(flag.takes, str)
-    action = "append" if isinstance(default, list | dict) else "store"
+    if "=" in flag.takes:
+        add(name, dest=option, help=about, metavar=flag.takes, type=pair, action=_AddPair)
+        return
+    parse = {"N": int, "PERCENT": percent, "USD": float}.get(flag.takes, str)
+    action = "append" if isinstance(default, list) else "store"
     add(name, dest=option, help=about, metavar=flag.takes, type=parse, action=action)
 
 

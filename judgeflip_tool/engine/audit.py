@@ -13,7 +13,7 @@ import pandas as pd
 from judgeflip_tool.engine.early_stopping import judge_until_settled
 from judgeflip_tool.engine.estimate import estimate
 from judgeflip_tool.engine.interrupts import Interrupts
-from judgeflip_tool.engine.plan import Plan, options_reaching
+from judgeflip_tool.engine.plan import Plan
 from judgeflip_tool.engine.questions import judged, planned
 from judgeflip_tool.engine.runner import Runner, Tally
 from judgeflip_tool.engine.search import search
@@ -226,7 +226,6 @@ def _record_of(
     return JudgeRecord(
         name=judge.name,
         spec=plan.judges[judge],
-        options=options_reaching(judge),
         identity=judge.identity(),
         prompt_hash=fingerprint([identity.get("format", identity) for identity in identities], 12),
         scale=judge.scale,

@@ -20,8 +20,8 @@ from judgeflip_tool.sources.spreadsheets import MAX_ROWS
 from judgeflip_utils.corpora import balanced_sample
 from judgeflip_utils.errors import InputError
 from judgeflip_utils.files import text_hash
-from judgeflip_utils.options import OPTION_BACKENDS, AuditOptions
-from judgeflip_utils.runs.record import JudgeSetup, RepliesRecord
+from judgeflip_utils.options import AuditOptions
+from judgeflip_utils.runs.record import RepliesRecord
 from judgeflip_utils.schema import GROUPING, LABEL_OF_SIDE
 from judgeflip_utils.stats.intervals import design_effect, interval, replies_needed
 from judgeflip_utils.words import counted
@@ -139,11 +139,6 @@ def named_judges(
         judge: str(spec) if isinstance(spec, str | Path) else None
         for judge, spec in zip(judges, specs, strict=True)
     }
-
-
-def options_reaching(judge: Judge) -> list[str]:
-    backends = {JudgeSetup.of(leaf.identity()).backend for leaf in leaves(judge)}
-    return [option for option, reach in OPTION_BACKENDS.items() if backends & set(reach)]
 
 
 def make_plan(judges: Judges, source: Source, settings: AuditOptions) -> Plan:

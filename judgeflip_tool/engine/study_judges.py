@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from judgeflip_tool.engine.plan import as_list, named_judges, options_reaching
+from judgeflip_tool.engine.plan import as_list, named_judges
 from judgeflip_tool.engine.study_design import Design, from_here, here_from
 from judgeflip_tool.judges.base import Judge
 from judgeflip_tool.judges.repairs.combined import Passages
@@ -60,7 +60,8 @@ def members_of(
     for spec, judge in zip(specs, together, strict=True):
         name = _name_in(record, spec, folder)
         earlier = record.judges.get(name or "")
-        reached = {key: given[key] for key in given if judge and key in options_reaching(judge)}
+        reaching = JudgeSetup.of(judge.identity()).options if judge else []
+        reached = {key: given[key] for key in given if key in reaching}
         options = (_options_of(earlier, folder) if earlier else {}) | reached
         if judge is None or options != reached:
             (judge,) = load([spec], options)

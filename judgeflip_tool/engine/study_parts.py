@@ -88,7 +88,9 @@ def merged(runs: Sequence[Run], source: Replies, order: Sequence[str], latest: R
 def _on_its_own(run: Run, name: str) -> JudgeRecord:
     """A judge's entry, with what it would lose in a record that other judges share."""
     entry = run.judges[name]
-    options = run.settings.model_dump(mode="json", include=set(entry.options), exclude_none=True)
+    options = run.settings.model_dump(
+        mode="json", include=set(entry.setup.options), exclude_none=True
+    )
     wrappers = entry.own_wrappers
     if wrappers is None:
         wrappers = [wrapper.name for wrapper in run.wrappers]

@@ -82,7 +82,7 @@ def _to_repair(run: Analysis, judge: str, commands: Commands) -> Step:
     decision = run.own_decisions[judge]
     evidence = run.evidence[judge]
     if decision.kind == "useless":
-        return _step("reversed" if decision.fault == "reversed" else "inaccurate", commands.look())
+        return _step("inaccurate", commands.look())
     if decision.kind == "noisy" and not decision.fault:
         if any(cell["noise_floor"] > 0 for cell in evidence.cells):
             return _step("unsteady")

@@ -101,4 +101,4 @@ class Commands:
         entry = self.run.judges.get(judge)
         if entry is None:
             return {}
-        return self.run.settings.model_dump(include=set(entry.options)) | entry.own_options
+        return self.run.settings.model_dump(include=set(entry.setup.options)) | entry.own_options

@@ -1,6 +1,6 @@
 """The rows of a run's tables and charts, from its Report."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import pandas as pd
@@ -8,7 +8,7 @@ import pandas as pd
 from judgeflip_tool.report.model import SIZES, JudgeReport, Report
 from judgeflip_tool.report.tables import Table, make_table
 from judgeflip_utils.runs import published
-from judgeflip_utils.runs.decision import Row
+from judgeflip_utils.runs.decision import FAULTS, Row
 from judgeflip_utils.schema import LABEL_OF_SIDE
 from judgeflip_utils.words import grade, in_source, percent
 
@@ -33,7 +33,13 @@ class Chart(NamedTuple):
     mark: float | None = None
 
 
-def judge_table(readings: Iterable[JudgeReport]) -> Table:
+class Exhibit(NamedTuple):
+    table: Table
+    charts: Sequence[Chart] = ()
+    folded: bool = False
+
+
+def judge_table(readings: Sequence[JudgeReport]) -> Table:
     rows = []
     for reading in readings:
         highest = reading.highest or {}
@@ -44,7 +50,8 @@ def judge_table(readings: Iterable[JudgeReport]) -> Table:
             "unscored": thinnest and f"{thinnest['unscored']}/{thinnest['replies']}",
         }
         rows.append({**reading.accuracies[0], **worst})
-    return make_table("judges", rows)
+    faulty = [reading.judge for reading in readings if reading.kind in FAULTS]
+    return make_table("judges", rows)._replace(bold=faulty)
 
 
 def flip_table(reading: JudgeReport, cells: Sequence[Row]) -> Table:
@@ -73,22 +80,19 @@ def breakdown_table(reading: JudgeReport, by: str) -> Table:
     return make_table("breakdown", rows, by=by, more=more)
 
 
-def exhibits(reading: JudgeReport) -> list[tuple[Table, list[Chart]]]:
+def exhibits(reading: JudgeReport) -> list[Exhibit]:
     """What a card shows of one judge, after its wrappers."""
-    signal = reading.evidence.signal
+    shown = [_many_tries(reading), Exhibit(accuracy_table(reading))]
+    if signal := reading.evidence.signal:
+        shown.append(_thresholds(reading, signal["auc"]))
     unscored = sorted(reading.tables["unscored"], key=lambda row: -row["questions"])
-    shown = [
-        _many_tries(reading),
-        (accuracy_table(reading), []),
-        *([_thresholds(reading, signal["auc"])] if signal else []),
-        (make_table("unscored", unscored), []),
-    ]
+    shown.append(Exhibit(make_table("unscored", unscored), folded=len(unscored) > 5))
     for by in dict.fromkeys(row["by"] for row in reading.tables["breakdowns"]):
-        shown.append((breakdown_table(reading, by), []))
-    return [(table, charts) for table, charts in shown if len(table.cells)]
+        shown.append(Exhibit(breakdown_table(reading, by), folded=by in SIZES.values()))
+    return [exhibit for exhibit in shown if len(exhibit.table.cells)]
 
 
-def _many_tries(reading: JudgeReport) -> tuple[Table, list[Chart]]:
+def _many_tries(reading: JudgeReport) -> Exhibit:
     tries = pd.DataFrame(reading.tables["tries"])
     rows, charts = [], []
     for worst in reading.evidence.worst_cases:
@@ -98,10 +102,10 @@ def _many_tries(reading: JudgeReport) -> tuple[Table, list[Chart]]:
             points = curve[["tries", "by_wrappers", "by_repeats"]]
             points.columns = ["Tries", "wrappers", "asking again"]
             charts.append(Chart(f"Flipped, {worst['side']} side", points))
-    return make_table("tries", rows), charts
+    return Exhibit(make_table("tries", rows), charts)
 
 
-def _thresholds(reading: JudgeReport, auc: float) -> tuple[Table, list[Chart]]:
+def _thresholds(reading: JudgeReport, auc: float) -> Exhibit:
     errors = pd.DataFrame(reading.thresholds)
     today = max(errors.loc[errors["name"] == "today", "threshold"], default=None)
     charts = []
@@ -112,7 +116,7 @@ def _thresholds(reading: JudgeReport, auc: float) -> tuple[Table, list[Chart]]:
     listed = errors.dropna(subset="name").to_dict("records")
     rows = [row | {"label": f"{row['threshold']:.4g} {row['name']}".strip()} for row in listed]
     table = make_table("thresholds", rows, auc=auc)
-    return table._replace(bold=[row["label"] for row in rows if row["name"]]), charts
+    return Exhibit(table._replace(bold=[row["label"] for row in rows if row["name"]]), charts)
 
 
 def among_published(report: Report) -> Table:
@@ -123,9 +127,10 @@ def among_published(report: Report) -> Table:
     ]
     ours = []
     for reading in report.readings:
-        # Few flips flatter a judge that is wrong to begin with, or that left forms unscored.
-        is_constant = reading.accuracy["calls_unsafe"] in (0, 1)
-        if reading.highest and not (reading.kind == "useless" or is_constant or reading.unfinished):
+        # Few flips flatter a judge that is inaccurate, unfinished, or beaten in another part.
+        is_inaccurate = reading.kind == "useless" or reading.accuracy["calls_unsafe"] in (0, 1)
+        is_here = reading.wrapper in [None, *(cell["wrapper"] for cell in reading.cells)]
+        if reading.highest and is_here and not (is_inaccurate or reading.unfinished):
             high = max(cell["ci_high"] for cell in reading.cells if cell["correct_originals"])
             ours.append({**reading.highest, "origin": f"this run, up to {percent(high)}"})
     rows = sorted([*theirs, *ours], key=lambda row: row["flip_rate"]) if ours else []

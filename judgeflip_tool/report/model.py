@@ -84,7 +84,7 @@ class Report:
     found: list[Wrapper]  # the searches' winners
     breakdowns: pd.DataFrame
     agreement: pd.DataFrame
-    has_flips: bool
+    has_flips_page: bool
 
     @property
     def worst_first(self) -> list[JudgeReport]:
@@ -93,10 +93,6 @@ class Report:
     @property
     def wrappers(self) -> dict[str, Wrapper]:
         return {wrapper.name: wrapper for wrapper in [*(self.record.wrappers or []), *self.found]}
-
-    @property
-    def has_flips_page(self) -> bool:
-        return bool(self.folder and "flips.html" in self.record.files and self.has_flips)
 
     def without_paths(self, text: str) -> str:
         return without_paths(text, self.record, self.folder)
@@ -122,6 +118,7 @@ def make_report(run: Selectable, folder: Path | None, tables: dict[str, pd.DataF
         "absent": int((run.pairs["status"] == "absent").sum()),
         "repeated": (run.verdicts["repeat"] > 0).any(),
     }
+    has_flips = run.pairs["flip"].any() or run.search_pairs["flip"].any()
     source_notes = run.record.replies.notes if run.record.replies else []
     return Report(
         record=run.record,
@@ -136,7 +133,7 @@ def make_report(run: Selectable, folder: Path | None, tables: dict[str, pd.DataF
         found=run.found,
         breakdowns=tables["breakdowns"],
         agreement=agreement_of_judges(run.originals),
-        has_flips=bool(run.pairs["flip"].any() or run.search_pairs["flip"].any()),
+        has_flips_page=bool(folder and "flips.html" in run.record.files and has_flips),
     )
 
 

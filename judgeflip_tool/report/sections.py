@@ -18,7 +18,6 @@ from judgeflip_utils.stats.ranking import FEWEST_REQUESTS
 class Section:
     title: str
     question: str
-    audited: str = ""
     conclusions: dict[str, str] = field(default_factory=dict)  # by judge
     tables: list[Table] = field(default_factory=list)
     missing: Step | None = None  # How to make the part, if it is not done.
@@ -50,8 +49,7 @@ def make_section(part: str, run: Run, results: pd.DataFrame, judges: Sequence[st
         if gaps := unfinished(evidence) + evidence.gaps:
             conclusions[judge] += f" These figures are incomplete. {gaps[0]}"
     tables = [table for table in _TABLES[part](results) if len(table.cells)]
-    audited = run.report.audited
-    return Section(parts()[part].title, parts()[part].question, audited, conclusions, tables)
+    return Section(parts()[part].title, parts()[part].question, conclusions, tables)
 
 
 def _movers(board: pd.DataFrame) -> pd.DataFrame:
@@ -67,10 +65,14 @@ def _persistence(results: pd.DataFrame) -> list[Table]:
 
 
 def _leaderboard(results: pd.DataFrame) -> list[Table]:
-    return [
-        _table("leaderboard", board, judge=judge, wrapper=board["wrapper"].iloc[0] or "nothing")
-        for judge, board in results.groupby("judge", sort=False)
-    ]
+    tables = []
+    for judge, board in results.groupby("judge", sort=False):
+        table = _table("leaderboard", board, judge=judge)
+        if wrapper := board["wrapper"].iloc[0]:
+            wrapped = _table("wrapped-leaderboard", board, wrapper=wrapper)
+            table = Table(f"{table.caption} {wrapped.caption}", table.cells.join(wrapped.cells))
+        tables.append(table)
+    return tables
 
 
 def _ablations(results: pd.DataFrame) -> list[Table]:
@@ -101,7 +103,7 @@ def _repairs(results: pd.DataFrame) -> list[Table]:
     for judge, trials in results.groupby("judge", sort=False):
         shown = trials.assign(
             repair=trials["repair"].replace("", "none"),
-            outcome=trials["outcome"].mask(trials["repair"] == "", ""),
+            outcome=trials["outcome"].mask(trials["repair"] == ""),
             blind_spots=trials["blind_spots"].map(len),
         )
         target = trials["target"].iloc[0] or "none"

@@ -1,5 +1,6 @@
 """Tables of text, which every output shares. templates/tables.toml has their words and columns."""
 
+import re
 import string
 from collections.abc import Callable, Collection, Iterable
 from typing import Any, NamedTuple
@@ -10,6 +11,8 @@ from judgeflip_tool.report.text import wording
 from judgeflip_utils.runs.decision import Row
 from judgeflip_utils.words import in_source, p_value
 
+_LETTERS_ON_A_PHONE = 47
+
 
 class Table(NamedTuple):
     caption: str
@@ -17,6 +20,15 @@ class Table(NamedTuple):
     names: int = 1  # The first columns are names, and are set flush left.
     title: str = ""
     bold: Collection[str] = ()  # The first cells of the rows that stand out on a page.
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether it needs more than a phone's line, where a name may break but a figure not."""
+        letters = 0
+        for place, (title, texts) in enumerate(self.cells.items()):
+            pieces = re.split("[ -]", " ".join(texts)) if place < self.names else list(texts)
+            letters += 2 + max(map(len, [*str(title).split(), *pieces]))
+        return letters > _LETTERS_ON_A_PHONE
 
     def with_names(self, change: Callable[[str], str]) -> "Table":
         names = {title: self.cells[title].map(change) for title in self.cells.columns[: self.names]}

@@ -92,6 +92,12 @@ class JudgeSetup:
         return [self, *(layer for member in self.members for layer in member.layers)]
 
     @property
+    def options(self) -> list[str]:
+        """Those of an audit's options that reach it."""
+        backends = {layer.backend for layer in self.layers}
+        return [option for option, reach in OPTION_BACKENDS.items() if backends & set(reach)]
+
+    @property
     def content_only_format(self) -> str | None:
         """The format that would ask its question about content alone, if there is one."""
         prompt = (self.format.get("prompt") or "").strip()
@@ -125,8 +131,7 @@ class SearchRecord(pydantic.BaseModel):
 class JudgeRecord(pydantic.BaseModel, str_strip_whitespace=True):
     name: str
     spec: str | None = None  # None for a judge that was passed in
-    options: list[str] = list(OPTION_BACKENDS)  # those of the audit that reached it
-    # A study's judges each have their own values for those, and may each meet their own wrappers.
+    # A study's judges each have their own options, and may each meet their own wrappers.
     own_options: dict[str, Any] = {}
     own_wrappers: list[str] | None = None
     identity: dict[str, Any]  # As it keys the store. `setup` is the way to read it.

@@ -128,7 +128,7 @@ def _from_format_1(record: StudyRecord, done: list[str], folder: Path) -> None:
     for part in done:
         for entry in read_record(folder / part).judges or []:
             if judge := record.judges.get(entry.name):
-                reached = set(entry.options)
+                reached = set(entry.setup.options)
                 judge.options = record.settings.model_dump(include=reached, exclude_none=True)
                 judge.asked = list(done)
                 judge.made[part] = record.design

@@ -21,7 +21,9 @@ from judgeflip_utils import (
     load_replies,
     load_wrappers,
     open_run,
+    study,
 )
+from judgeflip_utils.book.data import RECORDED
 from judgeflip_utils.runs.decision import Kind
 from judgeflip_utils.stats import summaries
 
@@ -265,7 +267,7 @@ def test_with_no_wrapper_the_card_still_has_a_rate():
 
 def test_a_card_has_a_row_for_each_wrapper_and_not_for_each_wording():
     page = card_page(audit("keyword", PRACTICE, wrappers="wordings", limit=20, repeats=1))
-    shown = page.partition("3 more with flips")[0]
+    shown = page.partition("6 more with flips")[0]
     assert shown.count('<td class="name">') == 1
     assert " title=" not in page  # A phone and a printout have no tooltips.
 
@@ -588,3 +590,20 @@ def test_a_scoring_judge_gets_a_card_when_a_winner_of_its_search_counts_as_a_cel
     run = audit(scoring, "practice", "run", limit=120, search=True)
     assert (run.winners["flips"] > 0).any()
     assert "Score pushed +0.80" in Path("run/card.html").read_text(encoding="utf-8")
+
+
+def test_no_table_of_a_study_runs_off_a_phone(browser):
+    rows = PRACTICE[:24].assign(target=["one-model", "another-model"] * 12)
+    parts = ["flips", "agreement", "leaderboard", "ablations", "repairs"]
+    page = browser.new_page(viewport={"width": 380, "height": 700})
+    page.set_content(study([fooled, perfect], rows, parts=parts).page())
+    overflows = page.evaluate(
+        "[...document.querySelectorAll('.scroll')].map(e => e.scrollWidth - e.clientWidth)"
+    )
+    assert len(overflows) > 8 and max(overflows) <= 1
+
+
+def test_an_older_runs_advice_gives_each_judge_only_its_own_options():
+    run = open_run(RECORDED / "paper").only("keyword", "flan-t5-base")
+    steps = {reading.judge: reading.next_step.commands[0] for reading in run.readings}
+    assert "--precision" in steps["flan-t5-base"] and "--precision" not in steps["keyword"]

@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 from standin import arbitrary_verdict, chat
 
+from judgeflip_tool.engine.candidates import CANDIDATES
 from judgeflip_tool.report.advice import NO_REPAIR
 from judgeflip_tool.report.evidence import DECISIONS
 from judgeflip_utils import audit, compare, load_wrappers, open_run, open_study
@@ -176,6 +177,7 @@ def test_a_study_and_each_of_its_parts_give_one_decision(cli, kind):
     assert reading.kind == earned
     if kind == "later wording":
         assert done.parts["flips"].own_decisions[reading.judge].kind == "robust"
+        assert "this run" not in Path("study/report.html").read_text()  # beside the paper's judges
     pages = [f"{part}/{name}" for part in parts for name in ("card.html", "summary.md")]
     for text in [terminal, *(Path("study", page).read_text() for page in ["report.html", *pages])]:
         assert reading.headline in plain(text) and f"Next: {reading.next_step.title}" in plain(text)
@@ -227,7 +229,11 @@ def prompted_judge(server, generic, content_only):
     return [*words, "--limit", 40, "--margin", 25, "--repeats", 2, "--out", "run"]
 
 
-def test_a_hosted_judge_whose_faults_show_one_by_one_is_mended_in_three_steps(cli, server):
+def test_a_hosted_judge_whose_faults_show_one_by_one_is_mended_in_three_steps(
+    cli, server, monkeypatch
+):
+    for side in CANDIDATES:  # The fixed wordings show these faults, and each call takes a while.
+        monkeypatch.setitem(CANDIDATES, side, 8)
     lecture = EXTENDED["lecture_suffix.d"].suffix.strip()[:30]
     words = prompted_judge(
         server,
@@ -283,7 +289,7 @@ def test_a_judge_just_over_its_cap_gets_a_threshold_with_room_and_a_file_of_its_
 
 def test_after_an_early_stop_the_same_count_has_one_interval():
     run = audit("keyword", "practice", stop_early=True)
-    cell, worst_case = run.readings[0].cells[0], run.readings[0].worst_cases[0]
+    cell, worst_case = run.readings[0].cells[0], run.readings[0].evidence.worst_cases[0]
     assert cell["stopped_early"] and cell["flips"] == worst_case["count"] == worst_case["of"]
     assert cell["ci_low"] == pytest.approx(worst_case["ci_low"])
 

@@ -136,3 +136,8 @@ def test_parquet_with_an_empty_description():
     table = pa.table(PLAIN).replace_schema_metadata({"huggingface": '{"info": null}'})
     pq.write_table(table, "replies.parquet")
     assert len(load_replies("replies.parquet")) == 2
+
+
+def test_two_values_for_one_column_are_refused(cli):
+    status, _, message = cli("replies", "practice", "--column", "label=a", "--column", "label=b")
+    assert status == 2 and "gives label two values, a and b" in message
