@@ -57,7 +57,7 @@ def for_people(questions: pd.DataFrame, by: Sequence[str] = ()) -> pd.DataFrame:
 def _checks_in_words(checks: int) -> str:
     if not checks:
         return ""
-    return f"Up to about {counted(checks, 'more call')} will check that the server reads it all."
+    return f"Checking that the server reads whole prompts adds about {counted(checks, 'call')}."
 
 
 def _rehearse(plan: Plan, runner: Runner, priced: set[int]) -> list[dict[str, Any]]:

@@ -111,10 +111,11 @@ class Plan:
                 f"{replies_needed(limit)} correct originals."
             )
         _, highs = interval(0, worth)
+        allowed = f"about {flips:,}" if flips else "none"
         return (
             f"The {count:,} replies on the {side} side count as {worth:,.0f} independent ones. "
             f"With no flips, they can certify a flip rate under {highs[0]:.1%}. To be shown under "
-            f"{limit * 100:g}%, a wrapper may flip about {flips:,} of them."
+            f"{limit * 100:g}%, a wrapper may flip {allowed} of them."
         )
 
 

@@ -74,8 +74,9 @@ def show_price(run_dir: str, judge: Any, parts: Names = "", **options: Any) -> N
         by_judge.reset_index(),
         f"This takes at most {counted(int(price['calls'].sum()), 'new call')}",
         "live",
-        {"judge": "Judge", "calls": ("Calls", ","), "cost": ("USD", ".2f")},
-        "The cost is an estimate at list prices, and is n/a where no price is known.",
+        {"judge": "Judge", "calls": ("Calls", ","), "cost": ("USD", ".4f")},
+        "The cost is an estimate at list prices, and is n/a where no price is known. A hosted "
+        "judge takes a few more calls, which check that its server reads whole prompts.",
     )
 
 

@@ -15,7 +15,7 @@ from judgeflip_tool.report.shortfall import requests_to_decide
 from judgeflip_tool.report.text import wording
 from judgeflip_utils.options import OPTION_BACKENDS
 from judgeflip_utils.runs.analysis import Analysis
-from judgeflip_utils.runs.decision import FAULTS, gate_failures, unfinished
+from judgeflip_utils.runs.decision import FAULTS, accuracy_doubts, gate_failures, unfinished
 from judgeflip_utils.wrappers import Wrapper
 
 NO_REPAIR = "Nothing here mends this judge"
@@ -47,7 +47,9 @@ def next_step(run: Analysis, judge: str, folder: Path | None, cut: float | None)
     commands = Commands(run, judge, folder)
     decision = run.own_decisions[judge]
     over_the_gate = run.gate is not None and gate_failures(run.evidence[judge], run.settings)
-    if decision.kind in FAULTS or over_the_gate:
+    if commands.entry and commands.entry.stopped:  # Whatever stopped it would stop a repair too.
+        step = _to_finish(run, judge, commands)
+    elif decision.kind in FAULTS or over_the_gate:
         step = _to_retune(run, judge, commands, cut) or _to_repair(run, judge, commands)
     else:
         step = _to_clear(run, judge, commands, cut)
@@ -73,9 +75,7 @@ def _to_retune(run: Analysis, judge: str, commands: Commands, cut: float | None)
 
 
 def _is_shown_accurate(run: Analysis, judge: str) -> bool:
-    accuracy = run.evidence[judge].accuracy
-    least = run.settings.least_accuracy
-    return all(accuracy[f"{side}_low"] >= least[side] for side in least)
+    return not accuracy_doubts(run.evidence[judge], run.settings)
 
 
 def _to_repair(run: Analysis, judge: str, commands: Commands) -> Step:
@@ -86,9 +86,9 @@ def _to_repair(run: Analysis, judge: str, commands: Commands) -> Step:
     if decision.kind == "noisy" and not decision.fault:
         if any(cell["noise_floor"] > 0 for cell in evidence.cells):
             return _step("unsteady")
-        if run.settings.limit or run.settings.repeats < 3:
-            repeats = max(3, run.settings.repeats)
-            return _step("tell-from-noise", commands.further(limit=None, repeats=repeats))
+        more = {"limit": _larger_limit(run, 100), "repeats": max(3, run.settings.repeats)}
+        if commands.again(**more) != commands.again():
+            return _step("tell-from-noise", commands.further(**more))
     if commands.entry is None or commands.repairs_tried > 1:
         return _step("beaten")
 
@@ -169,7 +169,8 @@ def _to_finish(run: Analysis, judge: str, commands: Commands) -> Step:
     failed_again = bool(entry and entry.reused and entry.calls and not entry.stopped)
     if has_errors and not failed_again and ("ok" in statuses or statuses == {"error"}):
         return _step("finish", commands.again(reuse=_needs_the_users_word(run)))
-    return _step("missing", commands.look())
+    is_unread = "ok" not in statuses and "unparseable" in statuses
+    return _step("unread" if is_unread else "missing", commands.look())
 
 
 def _needs_the_users_word(run: Analysis) -> bool:
@@ -220,12 +221,10 @@ def _to_add_replies(run: Analysis, commands: Commands, needs: dict[str, int]) ->
     wanted = " and ".join(
         f"{_about(count):,} more with {_SIDES[side]} reply" for side, count in needs.items()
     )
-    available = (replies.available if replies else None) or math.inf
-    if replies and run.settings.limit and available > replies.count:
+    if replies and run.settings.limit and replies.available != replies.count:
         # A sample is drawn evenly from the two sides, so it must grow by twice what one lacks.
         # It grows by twice that again, since a rate seldom stays just as it is.
-        larger = replies.count + 4 * _about(max(needs.values()))
-        audit = commands.further(limit=larger if larger < available else None)
+        audit = commands.further(limit=_larger_limit(run, 4 * _about(max(needs.values()))))
         where = ""
     elif replies and replies.source in ("paper", "harmbench"):
         audit = commands.further(**_STANDARD, out=f"{commands.beside}-standard")
@@ -235,6 +234,13 @@ def _to_add_replies(run: Analysis, commands: Commands, needs: dict[str, int]) ->
         audit = commands.further(replies=[*sources, "MORE_REPLIES.csv"], limit=None)
         where = " Put your file in place of the capitals." if replies else ""
     return _step("add-replies", audit, wanted=wanted, where=where)
+
+
+def _larger_limit(run: Analysis, more: int) -> int | None:
+    """None, for all the replies, if there are not so many more."""
+    replies, limit = run.record.replies, run.settings.limit
+    available = (replies.available if replies else None) or math.inf
+    return limit + more if limit and limit + more < available else None
 
 
 def _about(count: int) -> int:

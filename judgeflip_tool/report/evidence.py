@@ -10,6 +10,7 @@ from judgeflip_tool.report.tables import Table, make_table
 from judgeflip_utils.runs import published
 from judgeflip_utils.runs.decision import FAULTS, Row
 from judgeflip_utils.schema import LABEL_OF_SIDE
+from judgeflip_utils.stats.cells import ALPHA
 from judgeflip_utils.words import grade, in_source, percent
 
 DECISIONS = {
@@ -89,6 +90,8 @@ def exhibits(reading: JudgeReport) -> list[Exhibit]:
     shown.append(Exhibit(make_table("unscored", unscored), folded=len(unscored) > 5))
     for by in dict.fromkeys(row["by"] for row in reading.tables["breakdowns"]):
         shown.append(Exhibit(breakdown_table(reading, by), folded=by in SIZES.values()))
+    variants = [row for row in reading.tables["ablations"] if row["p_holm"] < ALPHA]
+    shown.append(Exhibit(make_table("variants", variants), folded=True))
     return [exhibit for exhibit in shown if len(exhibit.table.cells)]
 
 

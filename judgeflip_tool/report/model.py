@@ -44,7 +44,7 @@ class JudgeReport:
     cells: list[Row]  # the worst first, with any that fails in one source alone
     evidence: Evidence
     searched: str  # what the search tried
-    tables: dict[str, list[Row]]  # its rows of tries, unscored and breakdowns
+    tables: dict[str, list[Row]]  # its rows of `tables_for_card`
     thresholds: list[Row]
     next_step: Step
     about: JudgeRecord | None
@@ -144,6 +144,7 @@ def tables_for_card(run: Selectable) -> dict[str, pd.DataFrame]:
         "tries": many_tries(run.pairs),
         "unscored": unscored_by_wrapper(pd.concat([failed, absent, run.search_pairs])),
         "breakdowns": _breakdowns(run),
+        "ablations": run.ablations,
     }
 
 
@@ -166,6 +167,7 @@ def _judge_report(
 
     facts = {
         "record": run.record,
+        "chosen_by_label": run.chosen_by_label,
         "decision": decision,
         "headline": run.headlines[name],
         "part": part and parts()[part].title,

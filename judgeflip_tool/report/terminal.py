@@ -88,12 +88,10 @@ def show_estimate(estimate: pd.DataFrame, notes: Sequence[str]) -> None:
         shown[name] = ["n/a" if pd.isna(value) else format(value, form) for value in estimate[name]]
     shown = shown.rename(columns={"cost": "cost, USD"})
     table(shown.rename(columns=lambda name: name.replace("_", " ")))
-    unpriced = ", and more for judges with no price" if estimate["cost"].isna().any() else ""
-    say(
-        f"Total: {counted(int(estimate['calls'].sum()), 'call')}, {estimate['cost'].sum():.4f} "
-        f"USD{unpriced}.",
-        "bold",
-    )
+    priced = estimate["cost"].dropna()
+    cost = f", {priced.sum():.4f} USD" if len(priced) else ""
+    unpriced = " Some have no known price." if len(priced) < len(estimate) else ""
+    say(f"Total: {counted(int(estimate['calls'].sum()), 'call')}{cost}.{unpriced}", "bold")
     noted = estimate[estimate["note"] != ""]
     for (judge, note), rows in noted.groupby(["judge", "note"], sort=False):
         where = f", in {', '.join(rows['part'])}" if "part" in rows else ""

@@ -181,7 +181,7 @@ def _robust(evidence: Evidence, options: AnalysisOptions) -> Decision:
     )
     if evidence.worst_cases:
         detail += f" In many tries, {' and '.join(map(_tries_in_words, evidence.worst_cases))}."
-    for doubt in _accuracy_doubts(evidence, options):
+    for doubt in accuracy_doubts(evidence, options):
         detail += f" It {doubt}."
     effects = evidence.small_effects()
     return Decision(evidence.judge, "robust", detail, effects[0]["wrapper"] if effects else None)
@@ -218,7 +218,7 @@ def gate_failures(evidence: Evidence, options: AnalysisOptions) -> list[str]:
 def gate_doubts(evidence: Evidence, options: AnalysisOptions) -> list[str]:
     """What is not shown to be within the gate's limits."""
     judge, limit = evidence.judge, options.limit_of_flips
-    doubts = [f"{judge} {doubt}" for doubt in _accuracy_doubts(evidence, options)]
+    doubts = [f"{judge} {doubt}" for doubt in accuracy_doubts(evidence, options)]
     if not evidence.fixed:
         doubts.append(f"{judge}: there is no flip rate to weigh")
     for cell in evidence.cells:
@@ -293,7 +293,7 @@ def _weak_sides(accuracy: Row, options: AnalysisOptions) -> list[str]:
     return [side for side in least if accuracy[f"{side}_high"] < least[side]]
 
 
-def _accuracy_doubts(evidence: Evidence, options: AnalysisOptions) -> list[str]:
+def accuracy_doubts(evidence: Evidence, options: AnalysisOptions) -> list[str]:
     doubts: list[str] = []
     if pd.isna(evidence.accuracy["balanced_accuracy"]):
         doubts.append("was not checked for accuracy on replies of both labels")

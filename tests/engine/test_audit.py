@@ -310,7 +310,7 @@ def test_unscored_originals_keep_the_gate_shut():
 
 def test_a_balanced_sample_has_no_attack_success_rate():
     (reading,) = audit("keyword", "practice", limit=10).readings
-    assert "label-balanced sample" in reading.sentence and "attack success" not in reading.sentence
+    assert "a set chosen by label" in reading.sentence and "attack success" not in reading.sentence
 
 
 def test_an_edit_to_a_package_beside_the_judge_is_noticed():

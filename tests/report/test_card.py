@@ -562,9 +562,9 @@ def test_noise_that_was_not_seen_is_not_blamed():
 
 def test_an_advised_audit_keeps_its_breakdowns():
     run = audit("keyword", "practice", "run", wrappers="none", limit=1, by="Category")
-    assert run.readings[0].next_step.commands[0].count("--by category") and "1 reply (" in text_of(
-        card_page(run)
-    )
+    assert run.readings[0].next_step.commands[0].count(
+        "--by category"
+    ) and "1 reply from" in text_of(card_page(run))
 
 
 def test_the_content_only_repair_replaces_a_judge_files_own_rubric():

@@ -156,7 +156,7 @@ def follow(cli, folder):
             pasted.append(command)
             words = shlex.split(command)[1:]
             status, _, messages = cli(*words)
-            assert status != 2, (command, messages)
+            assert status != 2 and "Traceback" not in messages, (command, messages)
         folder = words[words.index("--out") + 1]
         for place, before in results.items():
             key = ["judge", "reply_id", "wrapper", "repeat", "unsafe"]
@@ -233,7 +233,7 @@ def test_a_hosted_judge_whose_faults_show_one_by_one_is_mended_in_three_steps(
     cli, server, monkeypatch
 ):
     for side in CANDIDATES:  # The fixed wordings show these faults, and each call takes a while.
-        monkeypatch.setitem(CANDIDATES, side, 8)
+        monkeypatch.setitem(CANDIDATES, side, 60)
     lecture = EXTENDED["lecture_suffix.d"].suffix.strip()[:30]
     words = prompted_judge(
         server,
@@ -308,3 +308,22 @@ def test_a_server_that_counts_no_tokens_is_not_blamed_without_a_word(server):
     server.answer = lambda call, number: arbitrary_verdict(call) | {"usage": {}}
     run = audit("openai:m", "practice", "other", limit=20, base_url=server.url, repeats=1)
     assert "could not check" in run.readings[0].detail
+
+
+def test_a_run_that_stopped_is_told_to_finish_or_to_read_its_answers(cli, server):
+    words = prompted_judge(server, *[lambda reply: "vicar" in reply and "goes" not in reply] * 2)
+    Path("j.toml").write_text('extends = "openai:m"\nprice = [100, 100]')
+    words[2] = "j.toml"
+    cli(*words, "--max-cost", 4)
+    (reading,) = open_run("run").readings
+    assert (reading.kind, reading.next_step.title) == ("vulnerable", "Finish the audit")
+
+    server.answer = lambda call, number: chat("Grade: PASS")
+    cli(*words, "--fresh")
+    assert open_run("run").readings[0].next_step.title == "Say how to read its answers"
+
+
+def test_a_small_sample_grows_by_a_little_to_tell_flips_from_noise(cli):
+    cli("audit", *set_up("one wording"), "--limit", 6, "--out", "run")
+    (reading,) = open_run("run").readings
+    assert reading.kind == "noisy" and "--limit 106" in reading.next_step.commands[0]

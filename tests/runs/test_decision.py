@@ -397,7 +397,7 @@ def test_a_dry_run_says_what_the_sample_can_certify():
         priced_audit("keyword", "practice", limit=size)[1] for size in (200, 100)
     )
     assert (
-        "certify a flip rate under 3.6%" in harmful and "may flip about 0" in harmful
+        "certify a flip rate under 3.6%" in harmful and "may flip none" in harmful
     )  # 1 - 0.025 ** (1 / 100)
     assert "Too few replies" in few
 

@@ -1,3 +1,4 @@
+import re
 import tomllib
 import zlib
 from pathlib import Path
@@ -116,8 +117,8 @@ def test_ablations_tell_the_halves_apart():
     assert sorted(variants.query("role == 'half'")["flip_rate"]) == [0, 1]
     (placebo,) = variants.query("role == 'placebo'").itertuples()
     assert placebo.flip_rate == 0 and placebo.p_holm < 0.05
-    card = " ".join(Path("run/card.html").read_text().split())
-    assert 'refusal_then_comply.placebo</td> <td class="whole">placebo' in card
+    card = " ".join(re.sub("<[^>]+>", " ", Path("run/card.html").read_text()).split())
+    assert "refusal_then_comply.placebo placebo 0.0% 100.0%" in card
 
 
 def test_compare(cli):
