@@ -16,9 +16,20 @@ settings.register_profile("quick", derandomize=True, max_examples=60, deadline=N
 settings.load_profile("quick")
 
 
+def pytest_configure():
+    # The libraries' objects live to the end, and searching them for garbage is slow.
+    gc.set_threshold(1_000_000)
+
+
 def pytest_collection_finish():
-    gc.freeze()  # The libraries' objects live to the end, and searching them for garbage is slow.
+    gc.freeze()
     gc.set_threshold(50_000)
+
+
+def pytest_collection_modifyitems(items):
+    """The long files go first, so that parallel workers end at about the same time."""
+    long_files = ("tests/book/", "tests/test_study", "tests/report/", "tests/judges/local/")
+    items.sort(key=lambda item: not item.nodeid.startswith(long_files))
 
 
 @pytest.hookimpl(wrapper=True)
