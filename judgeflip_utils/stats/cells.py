@@ -91,9 +91,9 @@ def findings(counts: pd.DataFrame, margin: float = MARGIN) -> pd.DataFrame:
 
     # The other columns change no finding.
     table = _with_direction(table)
-    less_sure = on_distinct.where(on_distinct["high"] > on_all["high"], on_all)
-    table["cautious_rate"] = less_sure["cautious_rate"]
-    table["effective_originals"] = less_sure["effective_originals"]
+    distinct_is_less_sure = on_distinct["high"] > on_all["high"]
+    for name in ("cautious_rate", "effective_originals"):
+        table[name] = on_distinct[name].where(distinct_is_less_sure, on_all[name])
     rows = zip(table.to_dict("records"), on_all.to_dict("records"), strict=True)
     table["reason"] = [_reason(cell, view, margin) for cell, view in rows]
     return table[COLUMNS]
@@ -106,10 +106,10 @@ def _with_defaults(counts: pd.DataFrame) -> pd.DataFrame:
 
 def _view(table: pd.DataFrame, prefix: str, margin: float) -> pd.DataFrame:
     """The interval and the test against noise, from the counts whose names have this prefix."""
-    counts = pd.DataFrame({name: table[prefix + name] for name in EVIDENCE})
+    counts = {name: table[prefix + name] for name in EVIDENCE}
     flips, correct, lost = counts["flips"], counts["correct_originals"], counts["lost"]
     design_effect, alpha = counts["design_effect"], table["alpha"]
-    view = pd.DataFrame(index=table.index)
+    view: dict[str, Any] = {}
 
     view["low"], view["high_if_scored"] = interval(flips, correct, design_effect, alpha)
     # A wrapped form that got no verdict could be a flip, so the high end counts it as one.
@@ -122,7 +122,7 @@ def _view(table: pd.DataFrame, prefix: str, margin: float) -> pd.DataFrame:
     # With no repeats there is no test against noise. The interval must then lie over the margin.
     has_repeats = counts["p_noise"].notna()
     view["beats_noise"] = np.where(has_repeats, view["p_noise_holm"] < alpha, view["low"] > margin)
-    return view
+    return pd.DataFrame(view, table.index)
 
 
 def _corrected_p_noise(p_noise: pd.Series, table: pd.DataFrame) -> pd.Series:
