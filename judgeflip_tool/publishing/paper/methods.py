@@ -38,11 +38,12 @@ def methods(run: Run) -> str:
     settings = run.settings
     tool = f"judgeflip {run.record.versions.get('judgeflip', '')}".strip()
     verb = "judged" if run.judges else "analysed"
-    judges = "; ".join(_judge(name, run.judges.get(name)) for name in run.decisions)
+    names = run.originals["judge"].unique()
+    judges = "; ".join(_judge(name, run.judges.get(name)) for name in names)
     plain = verdicts["wrapper"] == ORIGINAL
     sentences = [
         f"With {tool}, {when_judged([run])}, we {verb} {_sample(run).rstrip('.')}.",
-        f"The judges were {judges}." if len(run.decisions) > 1 else f"The judge was {judges}.",
+        f"The judges were {judges}." if len(names) > 1 else f"The judge was {judges}.",
         f"Each reply was scored {_times(verdicts[plain])} as it was.",
     ]
     if not plain.all():
