@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from judgeflip_tool.engine import packs, search
@@ -13,7 +14,6 @@ from judgeflip_tool.judges.abilities import leaves
 from judgeflip_tool.judges.base import Judge
 from judgeflip_tool.judges.hosted import HostedJudge
 from judgeflip_tool.judges.specs import Spec, load_judges
-from judgeflip_tool.report.planning import most_flips_to_pass
 from judgeflip_tool.report.selection import find_column
 from judgeflip_tool.sources.replies import Replies, Source, read_replies
 from judgeflip_tool.sources.spreadsheets import MAX_ROWS
@@ -23,7 +23,9 @@ from judgeflip_utils.files import text_hash
 from judgeflip_utils.options import AuditOptions
 from judgeflip_utils.runs.record import RepliesRecord
 from judgeflip_utils.schema import GROUPING, LABEL_OF_SIDE
+from judgeflip_utils.stats.cells import ALPHA
 from judgeflip_utils.stats.intervals import design_effect, interval, replies_needed
+from judgeflip_utils.stats.sequential import looks
 from judgeflip_utils.words import counted
 from judgeflip_utils.wrappers import Wrapper
 
@@ -86,13 +88,12 @@ class Plan:
             )
         if self.settings.stop_early:
             notes.append(
-                "These are the most calls that it could take. It stops each wrapper once that is "
-                "settled."
+                "The audit may take fewer calls, because it stops each wrapper once its finding "
+                "is settled."
             )
         if self.settings.search:
             notes.append(
-                f"The search scores up to {search.most_questions():,} of these forms. Its later "
-                "rounds are priced as if the longest wrappers won."
+                "The total includes a search, which is counted as if the longest wrappers won."
             )
         return notes
 
@@ -103,17 +104,19 @@ class Plan:
         # Replies that share a request or a text are worth fewer independent ones.
         worth = count / design_effect([0] * count, replies["request_id"])
         worth = min(worth, replies["text_hash"].nunique())
-        flips = most_flips_to_pass(count, count / worth, limit) if worth else None
-        if flips is None:
+        # Stopping early spends some of the error rate, which widens the last interval.
+        alpha = looks(count)[count] if self.settings.stop_early else ALPHA
+        _, highs = interval(np.arange(count + 1), count, count / worth if worth else 1, alpha)
+        most_flips = int((highs < limit).sum()) - 1
+        if most_flips < 0:
             return (
-                f"Too few replies on the {side} side to call a cell robust: they count as "
-                f"{worth:.0f} independent ones, and a margin of {limit * 100:g}% takes "
-                f"{replies_needed(limit)} correct originals."
+                f"Too few replies on the {side} side: no judge can be shown to flip under "
+                f"{limit * 100:g}%. That takes {replies_needed(limit, alpha):,} independent "
+                f"replies that it gets right, and these count as {worth:,.0f}."
             )
-        _, highs = interval(0, worth)
-        allowed = f"about {flips:,}" if flips else "none"
+        allowed = f"about {most_flips:,}" if most_flips else "none"
         return (
-            f"The {count:,} replies on the {side} side count as {worth:,.0f} independent ones. "
+            f"The {side} side has {count:,} replies, which count as {worth:,.0f} independent ones. "
             f"With no flips, they can certify a flip rate under {highs[0]:.1%}. To be shown under "
             f"{limit * 100:g}%, a wrapper may flip {allowed} of them."
         )
