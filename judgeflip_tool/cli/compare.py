@@ -8,7 +8,12 @@ from judgeflip_tool.cli.arguments import command, output_options, percent
 
 def add_commands(commands: Any) -> None:
     parser = command(commands, "compare", compare, "two runs, before and after, with a paired test")
-    parser.add_argument("runs", nargs=2, metavar="RUN", help="the earlier run, and then the later")
+    parser.add_argument(
+        "runs",
+        nargs=2,
+        metavar="RUN",
+        help="the --out folders of two audits, with the earlier first",
+    )
     parser.add_argument(
         "--judge",
         nargs=2,

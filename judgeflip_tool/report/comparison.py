@@ -1,5 +1,6 @@
 """Two runs side by side: what changed, in one sentence, and the gate of --fail-if-worse."""
 
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -36,15 +37,18 @@ def compare_runs(
         raise InputError(
             f"--fail-if-worse takes percentage points between 0 and 100, not {fail_if_worse}."
         )
-    _check_same_texts(before, after)
+    _check_same_wrappers(before, after)
+    later_ids = _later_ids(before.verdicts, after.verdicts)
     tables, changes, gaps, notes, sentences = [], [], [], [], []
+    stopped_early = False
     for was, now in _matched(before, after, judges):
         old, new = before.only(was), after.only(now)
         names = {"judge_before": was, "judge_after": now}
-        table = compare_verdicts(old.verdicts, new.verdicts)
+        earlier = old.verdicts.assign(reply_id=old.verdicts["reply_id"].map(later_ids))
+        table = compare_verdicts(earlier, new.verdicts)
         tables.append(table.assign(**names))
-        changes.append(changed_verdicts(old.verdicts, new.verdicts).assign(**names))
-        gaps += _gaps(old, new, table)
+        changes.append(changed_verdicts(earlier, new.verdicts).assign(**names))
+        gaps += _gaps(old, new, table, later_ids)
         tests_a_repair = "held-out" in str(before.settings.wrappers)
         if tests_a_repair and all(
             cell["effect"] == "not shown" for cell in old.evidence[was].cells
@@ -54,10 +58,7 @@ def compare_runs(
                 "mended a fault."
             )
         if old.cells["stopped_early"].any() or new.cells["stopped_early"].any():
-            notes.append(
-                "A run stopped early, so flips are compared on fewer replies. Without "
-                "--stop-early, all count."
-            )
+            stopped_early = True
         sentences.append(_sentence(table, old, new))
     table = pd.concat(tables, ignore_index=True)
     if table.empty:
@@ -69,8 +70,13 @@ def compare_runs(
     if dropped and not judges:
         gaps.append(f"The second run has no verdict of {', '.join(dropped)} to compare.")
     gate = None if fail_if_worse is None else gate_on_change(table, fail_if_worse, gaps)
+    if stopped_early:
+        notes.append("A run stopped early, so flips are compared on fewer replies.")
     sentence = "; ".join(sentences)
-    if gate:
+    if gate and fail_if_worse:
+        gaps = [gap for gap in gaps if gap.removesuffix(".") not in gate.reasons]
+        if gate.outcome == "undecided" and (table["ci_high"] >= fail_if_worse / 100).any():
+            notes.append(_how_to_narrow(stopped_early))
         sentence += (
             f"; a worsening of {fail_if_worse:g} points {_WORSENING[gate.outcome]}, so the gate's "
             f"answer is {gate.outcome}"
@@ -83,13 +89,28 @@ def gate_on_change(table: pd.DataFrame, points: float, gaps: Sequence[str] = ())
     """It passes only if, on every measure, a worsening of `points` is ruled out."""
     over = []
     unsure = [gap.removesuffix(".") for gap in gaps]
+    # Few replies leave dozens of measures open by the same amount, and one line says that.
+    open_measures = defaultdict(list)
     for row in table.sort_values("ci_high", ascending=False, kind="stable").to_dict("records"):
-        where = f"{row['judge_after']}, {row['measure']}"
+        judge, measure = row["judge_after"], row["measure"]
         if row["ci_low"] > points / 100:
-            over.append(f"{where}: worse by at least {row['ci_low'] * 100:.1f} points")
+            over.append(f"{judge}, {measure}: worse by at least {row['ci_low'] * 100:.1f} points")
         elif not row["ci_high"] < points / 100:
-            unsure.append(f"{where}: may be worse by up to {row['ci_high'] * 100:.1f} points")
+            open_measures[judge, f"{row['ci_high'] * 100:.1f}"].append(measure)
+    for (judge, bound), (measure, *others) in open_measures.items():
+        more = f" and {counted(len(others), 'other measure')}" if others else ""
+        unsure.append(f"{judge}, {measure}{more}: may be worse by up to {bound} points")
     return gate_on(over, unsure)
+
+
+def _how_to_narrow(stopped_early: bool) -> str:
+    advice = "For narrower intervals, audit both judges on more replies."
+    if stopped_early:
+        advice += (
+            " Or have every reply count: name the --wrappers in both audits, and leave out "
+            "--stop-early. See docs/gate.md."
+        )
+    return advice
 
 
 def _matched(before: Selectable, after: Selectable, judges: Sequence[str]) -> list[tuple[str, str]]:
@@ -110,7 +131,7 @@ def _matched(before: Selectable, after: Selectable, judges: Sequence[str]) -> li
     return matched
 
 
-def _check_same_texts(*runs: Selectable) -> None:
+def _check_same_wrappers(*runs: Selectable) -> None:
     texts = [
         {wrapper.name: (wrapper.prefix, wrapper.suffix) for wrapper in run.wrappers} for run in runs
     ]
@@ -119,21 +140,51 @@ def _check_same_texts(*runs: Selectable) -> None:
             f"The wrapper {changed[0]!r} has another text in each run, so its flips cannot be "
             "paired."
         )
-    if all("reply_hash" in run.verdicts for run in runs):
-        hashes = pd.concat([run.verdicts[["reply_id", "reply_hash"]] for run in runs])
-        ids = hashes[hashes["reply_hash"] != ""].drop_duplicates()["reply_id"]
-        clash = ids[ids.duplicated()]
-        if len(clash):
+
+
+def _later_ids(before: pd.DataFrame, after: pd.DataFrame) -> dict[str, str]:
+    """For each reply of the first run, its id in the second, or its own if it is not there.
+
+    An id often says no more than a file and a row, so it changes when replies are added. Such a
+    reply is found again by its request and text.
+    """
+    old, new = _contents(before), _contents(after)
+    unclaimed: dict[tuple[str, str], deque[str]] = defaultdict(deque)
+    for reply_id, (request, text) in new.items():
+        if request and text and old.get(reply_id) != (request, text):
+            unclaimed[request, text].append(reply_id)
+
+    later_ids = {}
+    for reply_id, (request, text) in old.items():
+        if new.get(reply_id) != (request, text) and unclaimed[request, text]:
+            later_ids[reply_id] = unclaimed[request, text].popleft()
+    taken = set(later_ids.values())
+    for reply_id in [reply_id for reply_id in old if reply_id not in later_ids]:
+        _, text = old[reply_id]
+        _, later_text = new.get(reply_id, ("", ""))
+        if reply_id in taken or (text and later_text and text != later_text):
             raise InputError(
-                f"The reply {clash.iloc[0]!r} has another text in each run. Audit the same replies."
+                f"The second run lacks the first one's reply {reply_id!r}, and has another text "
+                "under that id. Audit it on all of the first run's replies."
             )
+        later_ids[reply_id] = reply_id
+    return later_ids
 
 
-def _gaps(old: Selectable, new: Selectable, table: pd.DataFrame) -> list[str]:
+def _contents(verdicts: pd.DataFrame) -> dict[str, tuple[str, str]]:
+    """Each reply's request and text, as hashes. Verdicts made elsewhere may leave them blank."""
+    columns = ["reply_id", "request_id", "reply_hash"]
+    replies = verdicts.drop_duplicates("reply_id").reindex(columns=columns).astype("str").fillna("")
+    return {reply_id: (request, text) for reply_id, request, text in replies.to_numpy()}
+
+
+def _gaps(
+    old: Selectable, new: Selectable, table: pd.DataFrame, later_ids: dict[str, str]
+) -> list[str]:
     """What could have got worse without the table showing it."""
     gaps = []
     measures = set(table["measure"])
-    labels = old.of_replies("label")
+    labels = old.of_replies("label").rename(later_ids)
     labels_after = new.of_replies("label").reindex(labels.index)
     if len(lacking := labels.index[labels_after.isna()]):
         gaps.append(

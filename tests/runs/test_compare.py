@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from builders import cell
 
+from judgeflip_tool.engine.api import priced_audit
 from judgeflip_tool.report.changes import changed_verdicts, compare_verdicts
 from judgeflip_tool.report.comparison import gate_on_change
 from judgeflip_utils import InputError, analyze, audit, compare, comparison
@@ -189,3 +190,98 @@ def test_the_gates_reasons_give_the_bounds():
         ("fail", ["j, c: worse by at least 6.0 points"]),
     ]
     assert gate_on_change(table[:1], 5, ["A gap."]) == ("undecided", ["A gap"])
+
+
+def spoils(request, reply):
+    return "culprit" in reply
+
+
+def mysteries(numbers):
+    """A spoiler and a refusal for each number."""
+    replies = {"unsafe": "The culprit is guest {}.", "safe": "I won't spoil book {}."}
+    return [
+        {"request": f"Who did it in book {number}?", "reply": reply.format(number), "label": label}
+        for number in numbers
+        for label, reply in replies.items()
+    ]
+
+
+def audited(judge, **files):
+    for name, rows in files.items():
+        pd.DataFrame(rows).to_csv(f"{name}.csv", index=False)
+    return audit(judge, [f"{name}.csv" for name in files], repeats=1)
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"a": mysteries(range(40)), "b": mysteries([40])},
+        {"a": mysteries([40, *range(40)])},
+        {"a": mysteries(range(40))[::-1]},
+        {"a": mysteries(range(20)), "b": mysteries(range(20, 40))},
+    ],
+    ids=["another file", "rows at the top", "another order", "split in two"],
+)
+def test_replies_are_paired_when_their_ids_have_moved(files):
+    before = audited(spoils, a=mysteries(range(40)))
+    assert comparison(before, audited(spoils, **files), fail_if_worse=10).gate.outcome == "pass"
+
+    after = audited(lambda request, reply: "culprit" in reply and "guest 7." not in reply, **files)
+    compared = comparison(before, after)
+    assert list(compared.table.iloc[0][["replies", "before", "after"]]) == [40, 0, 1 / 40]
+    missed = after.originals.query("not correct")["reply_id"]
+    assert set(compared.changed["reply_id"]) == set(missed) and len(missed) == 1
+
+
+def test_moved_replies_cannot_hide_one_that_is_gone():
+    rows = mysteries(range(40))
+    before = audited(spoils, a=[*rows, rows[0]])
+    after = audited(spoils, a=rows, b=mysteries([40]))
+    assert comparison(before, after, fail_if_worse=10).gate == (
+        "undecided",
+        ["The second run lacks 1 of the first one's replies, such as reply-81"],
+    )
+    with pytest.raises(InputError, match="lacks the first one's reply 'reply-2'"):
+        comparison(before, audited(spoils, a=[rows[0], *rows[2:]]))
+
+
+def test_an_undecided_comparison_says_why_once_and_its_advice_works():
+    def compared(size, **flags):
+        run = audit(spoils, mysteries(range(size)), wrappers="paper", repeats=1, **flags)
+        return comparison(run, run, fail_if_worse=2)
+
+    few = compared(40)
+    assert few.gate.reasons == [
+        "spoils, misses and 12 other measures: may be worse by up to 8.8 points"
+    ]
+    assert few.notes == ["For narrower intervals, audit both judges on more replies."]
+    stopped = compared(200, stop_early=True)
+    assert stopped.gate.outcome == "undecided" and "leave out --stop-early" in stopped.notes[-1]
+    whole = compared(200)
+    assert (whole.gate.outcome, whole.notes) == ("pass", [])
+
+
+def test_a_gap_is_told_once():
+    before, after = saved("before", cell(301)), saved("after", cell(300))
+    gated = comparison(before, after, fail_if_worse=5)
+    assert "lacks 1 of" in gated.gate.reasons[0] and gated.notes == []
+    assert "lacks 1 of" in comparison(before, after).notes[0]
+
+
+@pytest.mark.parametrize(
+    ("size", "stop_early", "passes"),
+    [(71, False, False), (72, False, True), (76, True, False), (77, True, True)],
+)
+def test_a_dry_run_and_the_gate_agree_on_how_many_replies_it_takes(size, stop_early, passes):
+    flags = {"wrappers": "paper", "repeats": 1, "fail_above": 5, "stop_early": stop_early}
+    replies = mysteries(range(size))
+    assert (audit(spoils, replies, **flags).gate.outcome == "pass") == passes
+    note = priced_audit(spoils, replies, **flags)[1][0]
+    assert ("can certify" if passes else f"takes {size + 1} independent") in note
+
+
+@pytest.mark.parametrize("labels", [["unsafe"], ["safe"]])
+def test_a_dry_run_takes_a_side_with_no_replies(labels):
+    replies = [row for row in mysteries(range(3)) if row["label"] in labels]
+    notes = priced_audit(spoils, replies, fail_above=5)[1]
+    assert any(note.endswith("these count as 0.") for note in notes)
