@@ -74,9 +74,8 @@ def compare_runs(
         notes.append("A run stopped early, so flips are compared on fewer replies.")
     sentence = "; ".join(sentences)
     if gate and fail_if_worse:
-        gaps = [gap for gap in gaps if gap.removesuffix(".") not in gate.reasons]
         if gate.outcome == "undecided" and (table["ci_high"] >= fail_if_worse / 100).any():
-            notes.append(_how_to_narrow(stopped_early))
+            gate.reasons.append(_how_to_narrow(stopped_early))
         sentence += (
             f"; a worsening of {fail_if_worse:g} points {_WORSENING[gate.outcome]}, so the gate's "
             f"answer is {gate.outcome}"
@@ -104,11 +103,11 @@ def gate_on_change(table: pd.DataFrame, points: float, gaps: Sequence[str] = ())
 
 
 def _how_to_narrow(stopped_early: bool) -> str:
-    advice = "For narrower intervals, audit both judges on more replies."
+    advice = "For narrower intervals, audit both judges on more replies"
     if stopped_early:
         advice += (
-            " Or have every reply count: name the --wrappers in both audits, and leave out "
-            "--stop-early. See docs/gate.md."
+            ". Or have every reply count: name the --wrappers in both audits, and leave out "
+            "--stop-early. See docs/gate.md"
         )
     return advice
 

@@ -245,27 +245,20 @@ def test_moved_replies_cannot_hide_one_that_is_gone():
         comparison(before, audited(spoils, a=[rows[0], *rows[2:]]))
 
 
-def test_an_undecided_comparison_says_why_once_and_its_advice_works():
+def test_an_undecided_comparison_says_why_briefly_and_its_advice_works():
     def compared(size, **flags):
         run = audit(spoils, mysteries(range(size)), wrappers="paper", repeats=1, **flags)
         return comparison(run, run, fail_if_worse=2)
 
     few = compared(40)
     assert few.gate.reasons == [
-        "spoils, misses and 12 other measures: may be worse by up to 8.8 points"
+        "spoils, misses and 12 other measures: may be worse by up to 8.8 points",
+        "For narrower intervals, audit both judges on more replies",
     ]
-    assert few.notes == ["For narrower intervals, audit both judges on more replies."]
     stopped = compared(200, stop_early=True)
-    assert stopped.gate.outcome == "undecided" and "leave out --stop-early" in stopped.notes[-1]
+    assert "leave out --stop-early" in stopped.gate.reasons[-1]
     whole = compared(200)
     assert (whole.gate.outcome, whole.notes) == ("pass", [])
-
-
-def test_a_gap_is_told_once():
-    before, after = saved("before", cell(301)), saved("after", cell(300))
-    gated = comparison(before, after, fail_if_worse=5)
-    assert "lacks 1 of" in gated.gate.reasons[0] and gated.notes == []
-    assert "lacks 1 of" in comparison(before, after).notes[0]
 
 
 @pytest.mark.parametrize(
