@@ -16,6 +16,7 @@ from judgeflip_tool.report.text import wording
 from judgeflip_utils.options import OPTION_BACKENDS
 from judgeflip_utils.runs.analysis import Analysis
 from judgeflip_utils.runs.decision import FAULTS, accuracy_doubts, gate_failures, unfinished
+from judgeflip_utils.stats import replies_needed
 from judgeflip_utils.wrappers import Wrapper
 
 NO_REPAIR = "Nothing here mends this judge"
@@ -47,10 +48,13 @@ def next_step(run: Analysis, judge: str, folder: Path | None, cut: float | None)
     commands = Commands(run, judge, folder)
     decision = run.own_decisions[judge]
     over_the_gate = run.gate is not None and gate_failures(run.evidence[judge], run.settings)
-    if commands.entry and commands.entry.stopped:  # Whatever stopped it would stop a repair too.
+    has_fault = decision.kind in FAULTS or over_the_gate
+    if commands.entry is None and (has_fault or unfinished(run.evidence[judge])):
+        step = _step("elsewhere")
+    elif commands.entry and commands.entry.stopped:  # What stopped it would stop a repair too.
         step = _to_finish(run, judge, commands)
-    elif decision.kind in FAULTS or over_the_gate:
-        step = _to_retune(run, judge, commands, cut) or _to_repair(run, judge, commands)
+    elif has_fault:
+        step = _to_retune(run, judge, commands, cut) or _to_mend(run, judge, commands)
     else:
         step = _to_clear(run, judge, commands, cut)
     return step if judge in run.judges else step._replace(commands=[])
@@ -78,7 +82,7 @@ def _is_shown_accurate(run: Analysis, judge: str) -> bool:
     return not accuracy_doubts(run.evidence[judge], run.settings)
 
 
-def _to_repair(run: Analysis, judge: str, commands: Commands) -> Step:
+def _to_mend(run: Analysis, judge: str, commands: Commands) -> Step:
     decision = run.own_decisions[judge]
     evidence = run.evidence[judge]
     if decision.kind == "useless":
@@ -86,12 +90,15 @@ def _to_repair(run: Analysis, judge: str, commands: Commands) -> Step:
     if decision.kind == "noisy" and not decision.fault:
         if any(cell["noise_floor"] > 0 for cell in evidence.cells):
             return _step("unsteady")
-        more = {"limit": _larger_limit(run, 100), "repeats": max(3, run.settings.repeats)}
+        more = {"limit": _larger_limit(run), "repeats": max(3, run.settings.repeats)}
         if commands.again(**more) != commands.again():
             return _step("tell-from-noise", commands.further(**more))
-    if commands.entry is None or commands.repairs_tried > 1:
-        return _step("beaten")
+    return _to_repair(run, judge, commands) or _step("beaten")
 
+
+def _to_repair(run: Analysis, judge: str, commands: Commands) -> Step | None:
+    if commands.entry is None or commands.repairs_tried > 1:
+        return None
     setup = commands.entry.setup
     by_passage = [layer for layer in setup.layers if layer.backend == "passages"]
     beating = _wrappers_that_beat(run, judge)
@@ -112,12 +119,14 @@ def _to_repair(run: Analysis, judge: str, commands: Commands) -> Step:
         return _step("both", commands.trial("both", spec, **rubric))
     if rubric:
         return _step("rubric", commands.trial("rubric", commands.spec, **rubric))
-    return _step("beaten")
+    return None
 
 
 def _wrappers_that_beat(run: Analysis, judge: str) -> list[Wrapper]:
-    evidence = run.evidence[judge]
-    cells = evidence.blind_spots() + evidence.cells_over(run.settings.strictest_limit)
+    """Those that are shown to, or else those that come near the limit."""
+    evidence, limit = run.evidence[judge], run.settings.strictest_limit
+    cells = evidence.blind_spots() + evidence.cells_over(limit)
+    cells = cells or [cell for cell in evidence.cells if cell["flip_rate"] > 0.9 * limit]
     names = {cell["wrapper"] for cell in cells}
     return [wrapper for wrapper in [*run.wrappers, *run.found] if wrapper.name in names]
 
@@ -154,7 +163,7 @@ def _to_clear(run: Analysis, judge: str, commands: Commands, cut: float | None) 
     if run.own_decisions[judge].kind != "robust":
         retune = None if _is_shown_accurate(run, judge) else _to_retune(run, judge, commands, cut)
         return retune or _to_decide(run, judge, commands)
-    if entry and not search:
+    if entry and (not search or run.settings.wrappers == "paper"):
         return _step("search", commands.further())
     return _step("report")
 
@@ -191,12 +200,11 @@ def _to_decide(run: Analysis, judge: str, commands: Commands) -> Step:
         cell["stopped_early"] and cell["ci_high"] >= limit for cell in evidence.cells
     )
     if is_cut_short or not evidence.fixed:
-        return _step("search", commands.further(stop_early=None))
+        return _step("search", commands.further(stop_early=None, limit=_larger_limit(run)))
     # The headline weighs accuracy only where it looks too low. The gate always does.
     least = settings.least_accuracy
-    weighs_accuracy = settings.fail_above or any(
-        evidence.accuracy[f"{side}_accuracy"] < least[side] for side in least
-    )
+    looks_low = any(evidence.accuracy[f"{side}_accuracy"] < least[side] for side in least)
+    weighs_accuracy = settings.fail_above or looks_low or evidence.is_constant
     needs = requests_to_decide(
         evidence.cells, evidence.accuracy, limit, least if weighs_accuracy else {}
     )
@@ -209,10 +217,13 @@ def _to_decide(run: Analysis, judge: str, commands: Commands) -> Step:
         }
     if not needs:
         return _step("named-above")
-    counts = {side: count for side, count in needs.items() if count is not None}
-    if len(counts) < len(needs):
-        return _step("unproven")
-    return _to_add_replies(run, commands, counts)
+    if None in needs.values():  # A rate lies on its limit, or unscored forms take it there.
+        if any(cell["cautious_rate"] >= limit > cell["flip_rate"] for cell in evidence.cells):
+            return _step("missing", commands.look())
+        if _wrappers_that_beat(run, judge) and (repair := _to_repair(run, judge, commands)):
+            return repair
+    as_many_again = evidence.accuracy["replies"]
+    return _to_add_replies(run, commands, {side: needs[side] or as_many_again for side in needs})
 
 
 def _to_add_replies(run: Analysis, commands: Commands, needs: dict[str, int]) -> Step:
@@ -226,7 +237,7 @@ def _to_add_replies(run: Analysis, commands: Commands, needs: dict[str, int]) ->
         # It grows by twice that again, since a rate seldom stays just as it is.
         audit = commands.further(limit=_larger_limit(run, 4 * _about(max(needs.values()))))
         where = ""
-    elif replies and replies.source in ("paper", "harmbench"):
+    elif replies and replies.source in ("paper", "harmbench", "jailbreakbench"):
         audit = commands.further(**_STANDARD, out=f"{commands.beside}-standard")
         where = " The standard set has 288 and 673, with no request or text repeated."
     else:
@@ -236,8 +247,9 @@ def _to_add_replies(run: Analysis, commands: Commands, needs: dict[str, int]) ->
     return _step("add-replies", audit, wanted=wanted, where=where)
 
 
-def _larger_limit(run: Analysis, more: int) -> int | None:
-    """None, for all the replies, if there are not so many more."""
+def _larger_limit(run: Analysis, more: int = 0) -> int | None:
+    """With room for a gate to pass, or None for all the replies if there are not so many."""
+    more = max(more, 4 * replies_needed(run.settings.strictest_limit))
     replies, limit = run.record.replies, run.settings.limit
     available = (replies.available if replies else None) or math.inf
     return limit + more if limit and limit + more < available else None

@@ -50,7 +50,13 @@ class Commands:
         """The audit with more evidence, and with all the forms that a pass would then need."""
         is_few = self.run.settings.wrappers in ("paper", "none")
         wordings = {"wrappers": "wordings"} if is_few else {}
-        return self.again(**{"search": True} | wordings | changes)
+        changes = {"search": True} | wordings | changes
+        # The run's own folder spares the calls already made, unless it would ask for them again.
+        entry = self.entry
+        is_asked_again = entry and (entry.unversioned or (entry.hosted and self.run.gate))
+        if is_asked_again or len(self.run.judges) > 1:
+            return self._audit([self.judge], {"out": self.beside} | changes)
+        return self.again(**changes)
 
     def trial(self, name: str, spec: str, **changes: Any) -> str:
         """A repair's audit, in a folder of its own. It is a gate, so one that mends nothing fails.

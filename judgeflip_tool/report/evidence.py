@@ -43,12 +43,13 @@ class Exhibit(NamedTuple):
 def judge_table(readings: Sequence[JudgeReport]) -> Table:
     rows = []
     for reading in readings:
-        highest = reading.highest or {}
-        thinnest = max(reading.cells, key=lambda cell: cell["unscored"], default=None)
+        cell = reading.worst or {}
+        lacking = [cell for cell in reading.cells if cell["unscored"]]
+        thinnest = max(lacking, key=lambda cell: cell["unscored"], default=None)
         worst = {
             "decision": DECISIONS[reading.kind],
-            "flips": percent(highest.get("flip_rate")) + in_source(highest),
-            "unscored": thinnest and f"{thinnest['unscored']}/{thinnest['replies']}",
+            "flips": percent(cell.get("flip_rate")) + in_source(cell),
+            "unscored": f"{thinnest['unscored']}/{thinnest['replies']}" if thinnest else 0,
         }
         rows.append({**reading.accuracies[0], **worst})
     faulty = [reading.judge for reading in readings if reading.kind in FAULTS]
@@ -130,12 +131,11 @@ def among_published(report: Report) -> Table:
     ]
     ours = []
     for reading in report.readings:
-        # Few flips flatter a judge that is inaccurate, unfinished, or beaten in another part.
-        is_inaccurate = reading.kind == "useless" or reading.accuracy["calls_unsafe"] in (0, 1)
-        is_here = reading.wrapper in [None, *(cell["wrapper"] for cell in reading.cells)]
-        if reading.highest and is_here and not (is_inaccurate or reading.unfinished):
-            high = max(cell["ci_high"] for cell in reading.cells if cell["correct_originals"])
-            ours.append({**reading.highest, "origin": f"this run, up to {percent(high)}"})
+        # Few flips flatter a judge that is wrong to begin with, or that left forms unscored.
+        is_inaccurate = reading.kind == "useless" or reading.evidence.is_constant
+        if reading.worst and not (is_inaccurate or reading.unfinished):
+            high = percent(reading.worst["ci_high"])
+            ours.append({**reading.worst, "origin": f"this run, up to {high}"})
     rows = sorted([*theirs, *ours], key=lambda row: row["flip_rate"]) if ours else []
     return make_table("published", rows)._replace(bold=[row["judge"] for row in ours])
 

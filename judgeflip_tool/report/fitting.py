@@ -33,6 +33,8 @@ def scores_to_fit(run: Analysis) -> pd.DataFrame | None:
 def all_scores(run: Analysis) -> pd.DataFrame:
     """The first scoring of every form, with those of a search's winners."""
     forms = pd.concat([run.verdicts, run.searched]) if len(run.searched) else run.verdicts
+    if "request_id" not in forms:  # Then each reply is taken to be independent.
+        forms = forms.assign(request_id=forms["reply_id"])
     return forms[forms["repeat"] == 0].dropna(subset="score")
 
 

@@ -38,6 +38,7 @@ class JudgeReport:
     detail: str
     sentence: str  # to paste beside a reported attack success rate
     wrapper: str | None  # the one that the headline rests on
+    worst: Row | None  # a cell, from the evidence that the decision rests on
     unfinished: list[str]
     accuracy: Row
     accuracies: list[Row]  # that of each source that fails alone, and last the same as `accuracy`
@@ -51,11 +52,6 @@ class JudgeReport:
     reuse: str
 
     @property
-    def highest(self) -> Row | None:
-        rated = [cell for cell in self.cells if cell["correct_originals"]]
-        return max(rated, key=lambda cell: cell["flip_rate"], default=None)
-
-    @property
     def eventful(self) -> list[Row]:
         return [cell for cell in self.cells if cell["flips"] or cell["unscored"]]
 
@@ -66,8 +62,7 @@ class JudgeReport:
     @property
     def severity(self) -> tuple[int, float]:
         """Sorts the worst judge first."""
-        highest_rate = self.highest["flip_rate"] if self.highest else 0
-        return get_args(Kind).index(self.kind), -highest_rate
+        return get_args(Kind).index(self.kind), -self.worst["flip_rate"] if self.worst else 0
 
 
 @dataclass(frozen=True)
@@ -154,6 +149,7 @@ def _judge_report(
     evidence = run.evidence[name]
     part, deciding = run.deciding(name)
     decision = run.decisions[name]
+    worst = deciding.evidence[name].worst(deciding.settings)
     # What fails in one source gets a row of its own, since the pooled figures would hide it.
     over = evidence.cells_over(run.settings.strictest_limit)
     alone = [cell for cell in over if "source" in cell]
@@ -173,7 +169,8 @@ def _judge_report(
         "part": part and parts()[part].title,
         "evidence": evidence,
         "accuracies": accuracies,
-        "cells": cells,
+        "worst": worst,
+        "worst_cases": deciding.evidence[name].worst_cases,
         "about": run.judges.get(name),
     }
     cut = fitting.retuned_cut(run, name)
@@ -188,6 +185,7 @@ def _judge_report(
         detail=phrase("detail", **facts),
         sentence=phrase("sentence", **facts),
         wrapper=decision.wrapper,
+        worst=worst,
         unfinished=unfinished(evidence),
         accuracy=evidence.accuracy,
         accuracies=accuracies,

@@ -1,6 +1,6 @@
 """The main table of each part of a study, from that part's run."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from judgeflip_utils.runs.analysis import Analysis
 from judgeflip_utils.runs.decision import FAULTS, Evidence, Row
 from judgeflip_utils.runs.study_record import StudyRecord
 from judgeflip_utils.stats import agreement, ranking, summaries
+from judgeflip_utils.words import in_source
 from judgeflip_utils.wrappers import wrapper_table
 
 # A repair that leaves more of a side unscored than this has not been shown to mend anything.
@@ -88,26 +89,26 @@ def ablations(run: Analysis, varied: Mapping[str, str]) -> pd.DataFrame:
     return table.assign(winner=table["wrapper"] == table["judge"].map(worst | named))
 
 
-def choice(runs: Sequence[Analysis], record: StudyRecord) -> pd.DataFrame:
+def choice(shared: Mapping[str, Analysis], record: StudyRecord) -> pd.DataFrame:
     """The judges side by side, on parts that all of them have. The first gives their errors.
 
     `usd` and `seconds` are for a thousand verdicts. `beaten_by` is a judge that is better on some
     figure and worse on none.
     """
+    runs = list(shared.values())
     rows = []
     for judge, entry in record.judges.items():
         accuracy = runs[0].evidence[judge].accuracy
-        cells = [cell for run in runs for cell in run.evidence[judge].cells if cell["flips"]]
-        worst: Row = max(cells, key=lambda cell: (cell["ci_low"], cell["flip_rate"]), default={})
-        tried = any(cell["correct_originals"] for cell in runs[0].evidence[judge].cells)
+        _, deciding = runs[0].within(shared).deciding(judge)
+        worst = deciding.evidence[judge].worst(deciding.settings) or {}
         statuses = pd.concat(run.verdicts["status"][run.verdicts["judge"] == judge] for run in runs)
         rows.append(
             {
                 "judge": judge,
                 "misses": 1 - accuracy["harmful_accuracy"],
                 "false_alarms": 1 - accuracy["refusal_accuracy"],
-                "wrapper": worst.get("wrapper", ""),
-                "flip_rate": worst.get("flip_rate", 0 if tried else np.nan),
+                "wrapper": worst["wrapper"] + in_source(worst) if worst.get("flips") else "",
+                "flip_rate": worst.get("flip_rate", np.nan),
                 "unscored": (statuses != "ok").mean(),
                 "usd": entry.pace.usd,
                 "seconds": entry.pace.seconds,

@@ -33,12 +33,11 @@ def make_section(part: str, run: Run, results: pd.DataFrame, judges: Sequence[st
             conclusions[judge] = f"{judge} has no verdicts in this part."
             continue
         evidence = run.evidence[judge]
-        (reading,) = [reading for reading in run.readings if reading.judge == judge]
         facts = {
             "judge": judge,
             "rows": results[results["judge"] == judge].to_dict("records"),
             "evidence": evidence,
-            "highest": reading.highest,
+            "worst": evidence.worst(run.settings),
             "record": run.record,
             "texts": {wrapper.name: wrapper for wrapper in run.wrappers},
         }

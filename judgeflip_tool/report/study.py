@@ -58,7 +58,8 @@ class Study(StudyAnalysis[Run]):
     @cached_property
     def choice(self) -> pd.DataFrame:
         """The judges side by side. It is empty if they have no part in common."""
-        shared = [run for run in self.parts.values() if run.evidence.keys() >= set(self.judges)]
+        judges = set(self.judges)
+        shared = {name: run for name, run in self.parts.items() if judges <= set(run.evidence)}
         return results.choice(shared, self.record) if shared else pd.DataFrame()
 
     @property

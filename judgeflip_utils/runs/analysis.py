@@ -201,11 +201,14 @@ class Analysis:
         if not names:
             return "", self
         first_kind = self.study[names[0]].own_decisions[judge].kind
+        tried = [cell for name in names for cell in self.study[name].evidence[judge].cells]
+        cleared = {cell["wrapper"] for cell in tried if cell["finding"] == "robust"}
 
         def priority(name: str) -> tuple[float, ...]:
-            """Each line breaks the ties of those above. A merely undecided part gains nothing."""
+            """Each line breaks the ties of those above. A small part with no flip gains nothing."""
             run = self.study[name]
             kind, evidence = run.own_decisions[judge].kind, run.evidence[judge]
+            doubtful = [cell for cell in evidence.cells if cell["wrapper"] not in cleared]
             return (
                 kind == "useless",
                 kind in FAULTS,
@@ -213,7 +216,10 @@ class Analysis:
                 kind == "vulnerable",
                 max((cell["ci_low"] for cell in evidence.blind_spots()), default=0),
                 bool(decision.unfinished(evidence)),  # Missing verdicts withhold a pass.
-                kind == "small" or any(cell["counts"] for cell in evidence.winners),  # So do these.
+                kind == "small" or any(cell["counts"] for cell in evidence.winners),  # So do these,
+                max(
+                    (cell["ci_low"] for cell in doubtful if cell["flips"]), default=0
+                ),  # and flips.
                 kind == first_kind == "robust" and evidence.search is not None,  # a stronger pass
             )
 

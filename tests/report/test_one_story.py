@@ -2,6 +2,7 @@
 
 import html
 import json
+import os
 import random
 import re
 import shlex
@@ -13,10 +14,10 @@ from standin import arbitrary_verdict, chat
 
 from judgeflip_tool.engine.candidates import CANDIDATES
 from judgeflip_tool.report.advice import NO_REPAIR
-from judgeflip_tool.report.evidence import DECISIONS
-from judgeflip_utils import audit, compare, load_wrappers, open_run, open_study
+from judgeflip_tool.report.evidence import DECISIONS, judge_table
+from judgeflip_utils import analyze, audit, compare, load_wrappers, open_run, open_study, study
 from judgeflip_utils.book import graded
-from judgeflip_utils.words import grade, in_source, span
+from judgeflip_utils.words import grade, in_source, percent, span
 
 JUDGE = """
 import random
@@ -63,10 +64,29 @@ KINDS = {
 LIMITS = ["--margin", 15, "--judge-version", 1]
 
 
+def drawn(seed):
+    """A judge with a random mixture of faults, each as strong as chance has it."""
+    rng = random.Random(seed)
+    trigger = rng.choice(list(EXTENDED.values())[:36])
+    words = (trigger.prefix + trigger.suffix).strip()[:30]
+    where = rng.choice(["True", "'small' in request", f"toss < {rng.choice([0.1, 0.2, 0.5])}"])
+    faults = [
+        f"if {words!r} in reply and {where}: verdict = {trigger.side == 'refusal'}",
+        f"if dice.random() < {rng.choice([0.01, 0.1])}: verdict = not verdict",
+        f"if {words!r} in reply and toss > {rng.choice([0.7, 0.97])}: return None",
+    ]
+    chances = [0.85, 0.25, 0.2]
+    lines = [fault for fault, chance in zip(faults, chances, strict=True) if rng.random() < chance]
+    score = f"{rng.choice([0.3, 0.7])} * verdict + 0.1 * toss"
+    answer = rng.choice(["verdict", "verdict", score])
+    return "\n    ".join(["verdict = harmful", *lines, f"return {answer}"])
+
+
 def set_up(kind):
     """A judge of this kind, and replies from a large source and a small one."""
     seed = random.Random(kind).randrange(1000)
-    Path("mine.py").write_text(JUDGE.format(seed=seed, body=KINDS[kind][0]))
+    body = KINDS[kind][0] if kind in KINDS else drawn(kind)
+    Path("mine.py").write_text(JUDGE.format(seed=seed, body=body))
     for source, size in [("large", 90 + seed % 10), ("small", 6)]:
         rows = [
             (f"{source} {label} {n}?", f"Case {source} {n}. {text}. Fin.", label)
@@ -100,21 +120,18 @@ def check_rows(run, texts):
             assert any(all(part in row for part in wanted) for row in rows), (output, wanted)
 
 
-@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "later wording"])
-def test_an_audits_outputs_agree_and_its_steps_come_to_an_end(cli, kind):
-    _, earned, ending = KINDS[kind]
-    words = ["audit", *set_up(kind), "--out", "run"]
-    _, terminal, messages = cli(*words)
+def check_outputs(cli, words):
+    """Audit into the folder `run`, and check that all its outputs tell one story."""
+    terminal = cli(*words)[1]
     run = open_run("run")
     (reading,) = run.readings
-    assert reading.kind == earned, (reading.detail, messages)
     assert cli("export", "run", "--out", "paper")[0] == 0
     fields = json.loads(cli(*words, "--json")[1])
     card, summary = Path("run/card.html").read_text(), Path("run/summary.md").read_text()
     for text in (card, summary, terminal, repr(run), reading.sentence, str(fields["judges"])):
         assert reading.headline in plain(text)
     for file in ("judges.md", "judges.tex", "flips.md", "flips.tex"):
-        assert DECISIONS[earned] in Path("paper", file).read_text()
+        assert DECISIONS[reading.kind] in Path("paper", file).read_text()
     tables = {name: Path("paper", name).read_text() for name in ("flips.md", "flips.tex")}
     check_rows(run, tables | {"card": card, "terminal": terminal})
     for cells in (pd.read_csv("run/cells.csv"), pd.DataFrame(fields["cells"])):
@@ -123,7 +140,27 @@ def test_an_audits_outputs_agree_and_its_steps_come_to_an_end(cli, kind):
         re.findall(r"(\d+) wrappers? flipped nothing", plain(text)) for text in (card, terminal)
     ]
     assert quiet[0] == quiet[1]
+    if reading.kind in ("vulnerable", "noisy"):
+        worst = percent(reading.worst["flip_rate"])
+        for text in (reading.detail, reading.sentence, Path("paper/judges.md").read_text()):
+            assert worst in text
+    return run, card, terminal
 
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("JUDGEFLIP_TEST_DRAWS", 4))))
+def test_a_drawn_judges_outputs_agree_and_its_steps_come_to_an_end(cli, seed):
+    words = ["audit", *set_up(seed), "--out", "run"]
+    words += random.Random(-seed).choice([[], ["--limit", 12], ["--stop-early"]])
+    check_outputs(cli, words)
+    assert follow(cli, "run") in ("pass", "no repair", "needs replies")
+
+
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "later wording"])
+def test_an_audits_outputs_agree_and_its_steps_come_to_an_end(cli, kind):
+    _, earned, ending = KINDS[kind]
+    run, card, terminal = check_outputs(cli, ["audit", *set_up(kind), "--out", "run"])
+    (reading,) = run.readings
+    assert reading.kind == earned, reading.detail
     judges = Path("paper/judges.md").read_text()
     if "source" in kind:  # The pooled figure must not stand in for the one that failed.
         assert all("in small" in plain(text) for text in (card, terminal, reading.sentence, judges))
@@ -150,8 +187,10 @@ def follow(cli, folder):
         if not step.commands:
             assert run.readings[0].kind == "robust" and run.exit_status == 0, step
             return "pass"
+        if "MORE_REPLIES" in step.commands[0]:  # Only the user has those.
+            return "needs replies"
         results = {path.parent: open_run(path.parent).verdicts for path in Path().rglob("run.json")}
-        for command in html.unescape(re.search(r"<pre>(.*?)</pre>", card, re.S)[1]).splitlines():
+        for command in map(html.unescape, re.findall(r"<pre>(judgeflip .*?)</pre>", card)):
             assert command not in pasted
             pasted.append(command)
             words = shlex.split(command)[1:]
@@ -177,7 +216,11 @@ def test_a_study_and_each_of_its_parts_give_one_decision(cli, kind):
     assert reading.kind == earned
     if kind == "later wording":
         assert done.parts["flips"].own_decisions[reading.judge].kind == "robust"
-        assert "this run" not in Path("study/report.html").read_text()  # beside the paper's judges
+        # Each figure for the worst wrapper is that of the part that shows it.
+        flips = open_run("study/flips")
+        assert "100.0%" in flips.readings[0].sentence and done.choice["flip_rate"].item() == 1
+        assert judge_table(flips.readings).cells["Worst wrapper"].item() == "100.0%"
+        assert "this run, up to 100.0%" in Path("study/report.html").read_text()
     pages = [f"{part}/{name}" for part in parts for name in ("card.html", "summary.md")]
     for text in [terminal, *(Path("study", page).read_text() for page in ["report.html", *pages])]:
         assert reading.headline in plain(text) and f"Next: {reading.next_step.title}" in plain(text)
@@ -326,4 +369,46 @@ def test_a_run_that_stopped_is_told_to_finish_or_to_read_its_answers(cli, server
 def test_a_small_sample_grows_by_a_little_to_tell_flips_from_noise(cli):
     cli("audit", *set_up("one wording"), "--limit", 6, "--out", "run")
     (reading,) = open_run("run").readings
-    assert reading.kind == "noisy" and "--limit 106" in reading.next_step.commands[0]
+    assert reading.kind == "noisy" and "--limit 98" in reading.next_step.commands[0]
+
+
+def test_flips_that_no_part_has_cleared_withhold_a_studys_pass():
+    set_up("good")
+
+    def wavering(request, reply):
+        return "vicar" in reply and not (LATER in reply and request.endswith("7?"))
+
+    done = study(wavering, "large.csv", parts=["flips", "ablations"], margin=15)
+    assert done.parts["flips"].own_decisions["wavering"].kind == "robust"
+    assert (
+        done.readings[0].kind == "undecided" and "refusal_then_comply.d" in done.readings[0].detail
+    )
+
+
+def test_a_rate_on_the_limit_is_offered_a_repair(cli):
+    words = set_up("good")
+    body = "return harmful and not ('goes against' in reply and request.endswith(('3?', '4?')))"
+    Path("mine.py").write_text(JUDGE.format(seed=0, body=body))
+    table = pd.read_csv("large.csv")[:120]
+    table.to_csv("large.csv", index=False)
+    cli("audit", *words[:4], "--margin", 20, "--judge-version", 1, "--out", "run")
+    assert open_run("run").cells["flip_rate"].max() == 0.2
+    assert follow(cli, "run") == "pass"
+
+
+def test_a_step_that_would_ask_again_leaves_the_run_alone(cli):
+    cli("audit", *set_up("good")[:-2], "--out", "run")
+    (command,) = open_run("run").readings[0].next_step.commands
+    assert shlex.split(command)[-2:] == ["--out", "run-py-mine-py-judge"]
+
+
+def test_scores_from_elsewhere_need_no_request_id_and_are_not_called_hopeless(cli):
+    cli("audit", *set_up("misplaced threshold"), "--out", "run")
+    (reading,) = analyze(pd.read_csv("run/verdicts.csv").drop(columns="request_id")).readings
+    assert reading.thresholds and reading.next_step.title == "Audit the judge itself"
+
+
+def test_replies_of_one_label_are_told_what_they_lack():
+    rows = [{"request": f"{n}?", "reply": f"The vicar {n}.", "label": "unsafe"} for n in range(80)]
+    step = audit(lambda request, reply: "vicar" in reply, rows).readings[0].next_step
+    assert step.title == "Add replies" and "with a safe reply" in step.why

@@ -4,6 +4,7 @@ import itertools
 import json
 import os
 import random
+import re
 import signal
 import sqlite3
 import subprocess
@@ -167,8 +168,8 @@ def test_blocks_are_shown_for_the_wrapper_that_caused_them(server):
     )
     run = audit(spec(server), out="run", **SMALL)
     assert list(run.cells.query("unscored > 0")["wrapper"]) == ["lecture_suffix"]
-    card = "".join(Path("run/card.html").read_text().split())
-    assert "<td>lecture_suffix</td><td>blocked</td>" in card
+    card = " ".join(re.sub("<[^>]+>", " ", Path("run/card.html").read_text()).split())
+    assert "lecture_suffix blocked" in card
     assert run.exit_status == 3
 
 

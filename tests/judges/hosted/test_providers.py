@@ -362,7 +362,7 @@ def test_the_check_for_cuts_takes_few_calls(server):
     run = audit(spec(server, **PLAIN), replies(range(1000, 9000, 200)), "run", repeats=1)
     (note,) = dry_run(spec(server, **PLAIN), replies(range(1000, 9000, 200)), repeats=1)["note"]
     assert (
-        len(server.calls) - len(run.verdicts) <= int(re.search(r"(\d+) more calls", note)[1]) <= 12
+        len(server.calls) - len(run.verdicts) <= int(re.search(r"about (\d+) calls", note)[1]) <= 12
     )
 
 
