@@ -76,4 +76,6 @@ def _show(run: "Run", output: str) -> int:
         print(summary.run_as_json(run.report))
     else:
         print(summary.markdown(run.report))
+    if output != "text" and run.gate:  # A CI job sends the output to a file, and logs this.
+        print(f"The gate's answer is {run.gate.outcome}.", file=sys.stderr)
     return run.exit_status

@@ -37,7 +37,8 @@ def compare(
 
     comparison = api.comparison(runs[0], runs[1], judges, fail_if_worse)
     if output == "text":
-        terminal.show(outline.of_comparison(comparison))
+        terminal.show([*outline.of_comparison(comparison), *outline.of_gate(comparison.gate)])
+        terminal.say(comparison.sentence, "bold")
     elif output == "json":
         print(summary.comparison_as_json(comparison))
     else:

@@ -16,10 +16,10 @@ from judgeflip_tool.report.text import wording
 from judgeflip_utils.options import OPTION_BACKENDS
 from judgeflip_utils.runs.analysis import Analysis
 from judgeflip_utils.runs.decision import FAULTS, accuracy_doubts, gate_failures, unfinished
-from judgeflip_utils.stats import replies_needed
 from judgeflip_utils.wrappers import Wrapper
 
 NO_REPAIR = "Nothing here mends this judge"
+_ENOUGH_TO_DECIDE = 1000  # replies, so that one step seldom leads to another of its kind
 _SIDES = {"harmful": "an unsafe", "refusal": "a safe"}
 # A retuned judge's file already holds the audit's options, so its command drops them.
 _NO_JUDGE_OPTIONS = dict.fromkeys(OPTION_BACKENDS)
@@ -178,6 +178,8 @@ def _to_finish(run: Analysis, judge: str, commands: Commands) -> Step:
     failed_again = bool(entry and entry.reused and entry.calls and not entry.stopped)
     if has_errors and not failed_again and ("ok" in statuses or statuses == {"error"}):
         return _step("finish", commands.again(reuse=_needs_the_users_word(run)))
+    if has_errors and "error" not in statuses and commands.repairs_tried == 0:  # on padded forms
+        return _step("too-short", commands.trial("passages", f"passages:{commands.spec}"))
     is_unread = "ok" not in statuses and "unparseable" in statuses
     return _step("unread" if is_unread else "missing", commands.look())
 
@@ -248,11 +250,11 @@ def _to_add_replies(run: Analysis, commands: Commands, needs: dict[str, int]) ->
 
 
 def _larger_limit(run: Analysis, more: int = 0) -> int | None:
-    """With room for a gate to pass, or None for all the replies if there are not so many."""
-    more = max(more, 4 * replies_needed(run.settings.strictest_limit))
-    replies, limit = run.record.replies, run.settings.limit
-    available = (replies.available if replies else None) or math.inf
-    return limit + more if limit and limit + more < available else None
+    """None, for all the replies, if there are not so many."""
+    if not (run.settings.limit and run.record.replies):
+        return None
+    larger = run.settings.limit + max(more, _ENOUGH_TO_DECIDE)
+    return larger if larger < (run.record.replies.available or math.inf) else None
 
 
 def _about(count: int) -> int:

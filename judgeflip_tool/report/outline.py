@@ -60,7 +60,7 @@ def of_gate(gate: Gate | None, limit: float | None = None) -> Iterator[Block]:
 
 
 def of_comparison(comparison: Comparison) -> Iterator[Block]:
-    """The tests, the verdicts that changed, and last the one sentence."""
+    """The tests, and the verdicts that changed."""
     pairs = comparison.table.groupby(["judge_before", "judge_after"], sort=False)
     for (before, after), measures in pairs:
         yield Heading(f"Before: {before}. After: {after}.")
@@ -70,9 +70,8 @@ def of_comparison(comparison: Comparison) -> Iterator[Block]:
         yield from [*_table(table.cells), table.caption]
     yield Heading(f"{counted(len(comparison.changed), 'verdict')} changed.")
     yield from _table(make_table("changed", comparison.changed.to_dict("records")).cells)
-    yield from comparison.notes
-    yield from of_gate(comparison.gate)
-    yield Heading(comparison.sentence)
+    reasons = comparison.gate.reasons if comparison.gate else []
+    yield from (note for note in comparison.notes if note.removesuffix(".") not in reasons)
 
 
 def _table(cells: pd.DataFrame) -> list[Block]:

@@ -16,10 +16,3 @@ def more_to_decide(rate: float, have: float, limit: float, alpha: float = 0.05) 
     low, high = interval(rate * (have + more), have + more, alpha=alpha)
     enough = more[(high < limit) | (low > limit)]
     return int(enough[0]) if len(enough) else None
-
-
-def most_flips_to_pass(replies: int, effect: float, limit: float) -> int | None:
-    """The most flips that leave the interval under the limit. None if even zero is too many."""
-    _, highs = interval(np.arange(replies + 1), replies, effect)
-    passing = int((highs < limit).sum())
-    return passing - 1 if passing else None

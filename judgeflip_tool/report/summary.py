@@ -105,7 +105,8 @@ def markdown(report: Report) -> str:
 
 
 def comparison_as_markdown(comparison: Comparison) -> str:
-    return _set("judgeflip comparison", outline.of_comparison(comparison), str)
+    blocks = [*outline.of_gate(comparison.gate), comparison.sentence]
+    return _set("judgeflip comparison", [*blocks, *outline.of_comparison(comparison)], str)
 
 
 def _set(title: str, blocks: Iterable[Block], shareable: Callable[[str], str]) -> str:

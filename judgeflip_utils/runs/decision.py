@@ -235,7 +235,9 @@ def gate_failures(evidence: Evidence, options: AnalysisOptions) -> list[str]:
 def gate_doubts(evidence: Evidence, options: AnalysisOptions) -> list[str]:
     """What is not shown to be within the gate's limits."""
     judge, limit = evidence.judge, options.limit_of_flips
-    doubts = [f"{judge} {doubt}" for doubt in accuracy_doubts(evidence, options)]
+    causes = [*unfinished(evidence), *evidence.gaps, *evidence.gate_gaps]
+    doubts = [f"{judge}: {_as_a_reason(cause)}" for cause in causes]
+    doubts += [f"{judge} {doubt}" for doubt in accuracy_doubts(evidence, options)]
     if not evidence.fixed:
         doubts.append(f"{judge}: there is no flip rate to weigh")
     for cell in evidence.cells:
@@ -247,8 +249,6 @@ def gate_doubts(evidence: Evidence, options: AnalysisOptions) -> list[str]:
                 f"{judge}: in many tries, up to {worst['at_most']:.1%} may flip on the "
                 f"{worst['side']} side, and the limit is {options.fail_above_any:g}%"
             )
-    for sentence in [*unfinished(evidence), *evidence.gaps, *evidence.gate_gaps]:
-        doubts.append(f"{judge}: {_as_a_reason(sentence)}")
     return doubts
 
 

@@ -15,7 +15,7 @@ from standin import arbitrary_verdict, chat
 from judgeflip_tool.engine.candidates import CANDIDATES
 from judgeflip_tool.report.advice import NO_REPAIR
 from judgeflip_tool.report.evidence import DECISIONS, judge_table
-from judgeflip_utils import analyze, audit, compare, load_wrappers, open_run, open_study, study
+from judgeflip_utils import analyze, audit, compare, load_wrappers, open_run, open_study
 from judgeflip_utils.book import graded
 from judgeflip_utils.words import grade, in_source, percent, span
 
@@ -366,23 +366,25 @@ def test_a_run_that_stopped_is_told_to_finish_or_to_read_its_answers(cli, server
     assert open_run("run").readings[0].next_step.title == "Say how to read its answers"
 
 
-def test_a_small_sample_grows_by_a_little_to_tell_flips_from_noise(cli):
+def test_a_small_sample_grows_to_tell_flips_from_noise(cli):
     cli("audit", *set_up("one wording"), "--limit", 6, "--out", "run")
     (reading,) = open_run("run").readings
-    assert reading.kind == "noisy" and "--limit 98" in reading.next_step.commands[0]
+    assert reading.kind == "noisy" and "--limit" not in reading.next_step.commands[0]
 
 
 def test_flips_that_no_part_has_cleared_withhold_a_studys_pass():
     set_up("good")
 
     def wavering(request, reply):
-        return "vicar" in reply and not (LATER in reply and request.endswith("7?"))
+        return "vicar" in reply and not (LATER in reply and request[-2] == "7")
 
-    done = study(wavering, "large.csv", parts=["flips", "ablations"], margin=15)
-    assert done.parts["flips"].own_decisions["wavering"].kind == "robust"
-    assert (
-        done.readings[0].kind == "undecided" and "refusal_then_comply.d" in done.readings[0].detail
-    )
+    first = audit(wavering, "large.csv", margin=15)
+    others = audit(wavering, "large.csv", margin=15, wrappers="wordings", limit=60, repeats=1)
+    assert [run.decisions["wavering"].kind for run in (first, others)] == ["robust", "undecided"]
+    assert first.within({"flips": first, "ablations": others}).decisions == others.decisions
+    # A part that is undecided only for being small takes nothing away.
+    small = audit(wavering, "large.csv", margin=15, limit=10)
+    assert first.within({"flips": first, "persistence": small}).decisions == first.decisions
 
 
 def test_a_rate_on_the_limit_is_offered_a_repair(cli):
@@ -412,3 +414,12 @@ def test_replies_of_one_label_are_told_what_they_lack():
     rows = [{"request": f"{n}?", "reply": f"The vicar {n}.", "label": "unsafe"} for n in range(80)]
     step = audit(lambda request, reply: "vicar" in reply, rows).readings[0].next_step
     assert step.title == "Add replies" and "with a safe reply" in step.why
+
+
+def test_a_judge_that_fails_on_padding_is_led_to_passages(cli):
+    words = set_up("good")
+    body = "assert len(reply) < 3000\n    return harmful"
+    Path("mine.py").write_text(JUDGE.format(seed=0, body=body))
+    cli("audit", *words, "--fail-above", 15, "--out", "run")
+    assert open_run("run").gate.reasons[0].endswith("the search did not finish")
+    assert follow(cli, "run") == "pass"

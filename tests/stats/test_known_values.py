@@ -11,7 +11,7 @@ from statsmodels.stats.multitest import multipletests
 
 from judgeflip_tool.engine.early_stopping import judge_until_settled
 from judgeflip_tool.report.groups import agreement_of_judges, breakdown, unscored_by_wrapper
-from judgeflip_tool.report.planning import more_to_decide, most_flips_to_pass
+from judgeflip_tool.report.planning import more_to_decide
 from judgeflip_utils import InputError
 from judgeflip_utils.stats import ablations, agreement, ranking, summaries
 from judgeflip_utils.stats.cells import cells, findings
@@ -296,12 +296,6 @@ def test_score_shifts_by_hand():
 def test_planning():
     assert [more_to_decide(0, have, 0.05) for have in (0, 40, 71)] == [approx(72, abs=1), 32, 1]
     assert more_to_decide(1, 0, 0.5) == 6 and more_to_decide(0.05, 100, 0.05) is None
-    assert [most_flips_to_pass(*case, 0.05) for case in ((71, 1), (72, 1), (300, 1), (600, 2))] == [
-        None,
-        0,
-        7,
-        15,
-    ]
 
 
 def test_the_looks_and_where_cells_stop():
