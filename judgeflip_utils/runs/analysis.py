@@ -15,7 +15,7 @@ from judgeflip_utils.runs.headline import headline
 from judgeflip_utils.runs.record import JudgeRecord, Record
 from judgeflip_utils.schema import COLUMNS, GROUPING, NEEDED
 from judgeflip_utils.stats import ablations, summaries, thresholds
-from judgeflip_utils.stats.cells import cells, cells_from_pairs
+from judgeflip_utils.stats.cells import cells_from_pairs
 from judgeflip_utils.stats.pairs import of_source, originals, pairs
 from judgeflip_utils.wrappers import Wrapper, wrapper_table
 
@@ -160,9 +160,11 @@ class Analysis:
         for source in self.record.replies.parts if self.record.replies else []:
             verdicts = of_source(self.verdicts, source)
             if len(verdicts):
-                its_cells = cells(verdicts, margin)
+                first = of_source(self.originals, source)
+                its_cells = cells_from_pairs(pairs(verdicts, first), margin)
                 winners = cells_from_pairs(of_source(self.search_pairs, source), margin)
-                by_source[source] = self._evidence(its_cells, winners, summaries.accuracy(verdicts))
+                accuracy = summaries.accuracy(verdicts, first)
+                by_source[source] = self._evidence(its_cells, winners, accuracy)
         return by_source
 
     def _evidence(
