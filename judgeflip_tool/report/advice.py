@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 
 from judgeflip_tool.report import fitting
 from judgeflip_tool.report.commands import Commands
-from judgeflip_tool.report.planning import more_to_decide
-from judgeflip_tool.report.shortfall import requests_to_decide
+from judgeflip_tool.report.shortfall import requests_lacking
 from judgeflip_tool.report.text import wording
 from judgeflip_utils.options import OPTION_BACKENDS
 from judgeflip_utils.runs.analysis import Analysis
@@ -203,20 +202,7 @@ def _to_decide(run: Analysis, judge: str, commands: Commands) -> Step:
     )
     if is_cut_short or not evidence.fixed:
         return _step("search", commands.further(stop_early=None, limit=_larger_limit(run)))
-    # The headline weighs accuracy only where it looks too low. The gate always does.
-    least = settings.least_accuracy
-    looks_low = any(evidence.accuracy[f"{side}_accuracy"] < least[side] for side in least)
-    weighs_accuracy = settings.fail_above or looks_low or evidence.is_constant
-    needs = requests_to_decide(
-        evidence.cells, evidence.accuracy, limit, least if weighs_accuracy else {}
-    )
-    if settings.fail_above_any and not needs:
-        most = settings.fail_above_any / 100
-        needs = {
-            side["side"]: more_to_decide(side["rate"], side["of"], most)
-            for side in evidence.worst_cases
-            if not side["at_most"] < most
-        }
+    needs = requests_lacking(evidence, settings)
     if not needs:
         return _step("named-above")
     if None in needs.values():  # A rate lies on its limit, or unscored forms take it there.
@@ -235,18 +221,14 @@ def _to_add_replies(run: Analysis, commands: Commands, needs: dict[str, int]) ->
         f"{_about(count):,} more with {_SIDES[side]} reply" for side, count in needs.items()
     )
     if replies and run.settings.limit and replies.available != replies.count:
-        # A sample is drawn evenly from the two sides, so it must grow by twice what one lacks.
-        # It grows by twice that again, since a rate seldom stays just as it is.
-        audit = commands.further(limit=_larger_limit(run, 4 * _about(max(needs.values()))))
-        where = ""
+        # Twice for the two sides, and twice again since a rate seldom stays just as it is.
+        audit = commands.further(limit=_larger_limit(run, 4 * max(needs.values())))
     elif replies and replies.source in ("paper", "harmbench", "jailbreakbench"):
         audit = commands.further(**_STANDARD, out=f"{commands.beside}-standard")
-        where = " The standard set has 288 and 673, with no request or text repeated."
     else:
         sources = replies.sources if replies and replies.sources else ["YOUR_REPLIES"]
         audit = commands.further(replies=[*sources, "MORE_REPLIES.csv"], limit=None)
-        where = " Put your file in place of the capitals." if replies else ""
-    return _step("add-replies", audit, wanted=wanted, where=where)
+    return _step("add-replies", audit, wanted=wanted)
 
 
 def _larger_limit(run: Analysis, more: int = 0) -> int | None:

@@ -5,7 +5,27 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from judgeflip_tool.report.planning import more_to_decide
+from judgeflip_utils.options import AnalysisOptions
+from judgeflip_utils.runs.decision import Evidence
 from judgeflip_utils.schema import LABEL_OF_SIDE
+
+
+def requests_lacking(evidence: Evidence, options: AnalysisOptions) -> dict[str, int | None]:
+    """`requests_to_decide`, for each limit that this judge's decision is held to."""
+    least = options.least_accuracy
+    # The headline weighs accuracy only where it looks too low. The gate always does.
+    looks_low = any(evidence.accuracy[f"{side}_accuracy"] < least[side] for side in least)
+    if not (options.fail_above or looks_low or evidence.is_constant):
+        least = {}
+    needs = requests_to_decide(evidence.cells, evidence.accuracy, options.strictest_limit, least)
+    if needs or not options.fail_above_any:
+        return needs
+    most = options.fail_above_any / 100
+    return {
+        side["side"]: more_to_decide(side["rate"], side["of"], most)
+        for side in evidence.worst_cases
+        if not side["at_most"] < most
+    }
 
 
 def requests_to_decide(
