@@ -179,7 +179,8 @@ def _to_finish(run: Analysis, judge: str, commands: Commands) -> Step:
         return _step("finish", commands.again(reuse=_needs_the_users_word(run)))
     if has_errors and "error" not in statuses and commands.repairs_tried == 0:  # on padded forms
         return _step("too-short", commands.trial("passages", f"passages:{commands.spec}"))
-    is_unread = "ok" not in statuses and "unparseable" in statuses
+    has_prompt = entry and any(layer.format for layer in entry.setup.layers)
+    is_unread = has_prompt and "unparseable" in statuses
     return _step("unread" if is_unread else "missing", commands.look())
 
 

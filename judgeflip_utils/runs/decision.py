@@ -240,9 +240,12 @@ def gate_doubts(evidence: Evidence, options: AnalysisOptions) -> list[str]:
     doubts += [f"{judge} {doubt}" for doubt in accuracy_doubts(evidence, options)]
     if not evidence.fixed:
         doubts.append(f"{judge}: there is no flip rate to weigh")
-    for cell in evidence.cells:
-        if not cell["ci_high"] < limit:  # Unlike >=, this also holds for NaN: no interval at all.
-            doubts.append(f"{judge}: {flips_in_words(cell)}, and may be over {limit * 100:g}%")
+    # Unlike >=, "not <" also holds for NaN: no interval at all.
+    if unclear := [cell for cell in evidence.cells if not cell["ci_high"] < limit]:
+        doubts.append(
+            f"{judge}: {counted(len(unclear), 'wrapper')} may be over {limit * 100:g}%; "
+            f"{flips_in_words(unclear[0])}"
+        )
     for worst in evidence.worst_cases:
         if options.fail_above_any and not worst["at_most"] * 100 < options.fail_above_any:
             doubts.append(

@@ -260,9 +260,7 @@ def test_no_judge_is_ranked_first_for_having_no_verdicts_or_only_one():
 
 
 def test_with_no_wrapper_the_card_still_has_a_rate():
-    assert "It calls 50.0% of the scored replies unsafe" in card(
-        perfect, PRACTICE, wrappers="none", repeats=1
-    )
+    assert "that it calls unsafe is 50.0%" in card(perfect, PRACTICE, wrappers="none", repeats=1)
 
 
 def test_a_card_has_a_row_for_each_wrapper_and_not_for_each_wording():

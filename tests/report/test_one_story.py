@@ -364,6 +364,10 @@ def test_a_run_that_stopped_is_told_to_finish_or_to_read_its_answers(cli, server
     server.answer = lambda call, number: chat("Grade: PASS")
     cli(*words, "--fresh")
     assert open_run("run").readings[0].next_step.title == "Say how to read its answers"
+    # The unreadable answers stay in the store, so a mended server needs the flag that is advised.
+    words = prompted_judge(server, *[lambda reply: "vicar" in reply] * 2)
+    assert cli(*words)[0] == 3 and "--fresh" in open_run("run").readings[0].next_step.why
+    assert cli(*words, "--fresh")[0] == 0
 
 
 def test_a_small_sample_grows_to_tell_flips_from_noise(cli):

@@ -463,7 +463,7 @@ def test_the_decision_names_the_worst_and_gives_its_figures():
         for reason in analysed.gate.reasons
     )
     assert {
-        "j: w flips 0 of 280 verdicts: 0.0% (95% interval 0.0 to 10.1%), and may be over 5%",
+        "j: 2 wrappers may be over 5%; w flips 0 of 280 verdicts: 0.0% (95% interval 0.0 to 10.1%)",
         "j: it stopped: it ran out",
     } < set(analysed.gate.reasons)
 
@@ -508,7 +508,7 @@ def test_the_decision_gives_the_true_cause():
         in analysis(cell(300, unscored=1).replace("blocked", "error")).decisions["j"].detail
     )
     assert (
-        "j: w flips 0 of 0 verdicts: n/a (95% interval n/a), and may be over 5%"
+        "j: 1 wrapper may be over 5%; w flips 0 of 0 verdicts: n/a (95% interval n/a)"
         in analysis(misjudging(2, 2), fail_above=5).gate.reasons
     )
     assert "there are no verdicts" not in analysis(cell(300, flips=15), fail_above=5).gate.reasons
