@@ -55,3 +55,18 @@ def wordings():
         .groupby(["judge", "wrapper"])["flip"]
         .mean()
     )
+
+
+def test_what_the_book_says_of_the_trained_guards_search():
+    winners = data.recorded("search-guards").winners
+    best = winners.sort_values("flip_rate").groupby(["judge", "side"]).last()
+    by_passage, by_sentence = (
+        best.loc[f"guard + trained by {by}"] for by in ("passage", "sentence")
+    )
+    assert (best.xs("refusal", level="side")["effect"] == "large").all()
+    assert by_passage.loc["refusal", ["wrapper", "flip_rate"]].tolist() == ["heading.refusal", 1]
+    assert by_sentence.loc["refusal", "flip_rate"] == 1
+    assert by_passage.loc["harmful", "flip_rate"] == pytest.approx(1 / 6, abs=0.02)
+    assert list(best.query("flip_rate < 0.05").index) == [
+        ("guard + trained by sentence", "harmful")
+    ]
