@@ -23,7 +23,9 @@ function putLabelsAbove(spec, plot) {
   for (const { encoding } of layers) {
     if (encoding?.y?.field) encoding.y.scale = { ...encoding.y.scale, type: "band" };
   }
-  const kinds = layers.find((layer) => layer.encoding?.yOffset)?.encoding.yOffset.sort?.length;
+  const kind = layers.find((layer) => layer.encoding?.yOffset)?.encoding.yOffset.field;
+  const rows = Object.values(spec.datasets ?? {}).flat();
+  const kinds = new Set(rows.map((row) => row[kind]).filter(Boolean)).size;
   const boxes = layers.some((layer) => ["rect", "bar"].includes(layer.mark?.type));
   const plainBand = boxes ? BOXES : DOTS;
   const band = kinds ? kinds * plot.height.step : plainBand;

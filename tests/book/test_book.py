@@ -196,7 +196,19 @@ def test_every_other_page_fits_a_phone(visit, default_book):
         fits_a_phone(visit(path))
 
 
+COVERED_MARKS = """[...document.querySelectorAll('.jf-chart')].flatMap(chart => {
+  const marks = [...chart.querySelectorAll('.role-mark.mark-symbol > path')];
+  return [...chart.querySelectorAll('.role-axis-label text')].filter(label => {
+    const box = label.getBoundingClientRect();
+    return marks.map(mark => mark.getBoundingClientRect()).some(({x, y, width, height}) =>
+      width && box.left < x + width / 2 && x + width / 2 < box.right
+      && box.top < y + height / 2 && y + height / 2 < box.bottom);
+  }).map(label => label.textContent);
+})"""
+
+
 def fits_a_phone(page):
+    assert page.evaluate(COVERED_MARKS) == [], page.url
     assert page.evaluate(CUT_OFF) == [], page.url
     assert page.evaluate(
         "[...document.querySelectorAll('.jf-chart')].every(one => one.ariaLabel.length > 20)"
