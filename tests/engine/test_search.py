@@ -96,7 +96,7 @@ def test_a_wrapper_that_silences_the_judge_leaves_the_gate_undecided():
 def test_the_card_gives_the_longest_padding_that_fits(context, taken, outcome):
     run = audit(Reader(lambda text: len(text) > context and "too_long"), REPLIES, **GATE)
     reading = run.readings[0]
-    assert run.gate.outcome == outcome and f"take was {taken:,} characters" in reading.searched
+    assert run.gate.outcome == outcome and f"could take {taken:,} of the" in reading.searched
     assert ("too short" in reading.next_step.title) == (outcome == "undecided")
 
 
