@@ -136,7 +136,7 @@ def _stages(options: dict[str, Any]) -> dict[str, dict[str, Any]]:
     def taken(*names: str) -> dict[str, Any]:
         return {name: rest.pop(name) for name in names if name in rest}
 
-    mappings = {name: dict(pairs) for name, pairs in taken("columns", "labels").items()}
+    mappings = taken("columns", "labels")
     return {
         _REPLIES: taken("replies", "limit", "seed") | {"options": mappings},
         _WRAPPERS: taken("wrappers"),

@@ -92,10 +92,7 @@ def _as_audited(entry: JudgeRecord, run: Run) -> Any:
     The threshold suits only the scores that those options gave. They belong to the innermost
     judge, so any repairs round it are taken off the SPEC, and put back as tables.
     """
-    options = run.settings.model_dump(
-        mode="json", include=set(entry.setup.options), exclude_none=True
-    )
-    options |= entry.own_options
+    options = run.options_of(entry.name)
     if not options:
         return entry.spec
     inner = entry.spec or ""

@@ -88,15 +88,12 @@ def merged(runs: Sequence[Run], source: Replies, order: Sequence[str], latest: R
 def _on_its_own(run: Run, name: str) -> JudgeRecord:
     """A judge's entry, with what it would lose in a record that other judges share."""
     entry = run.judges[name]
-    options = run.settings.model_dump(
-        mode="json", include=set(entry.setup.options), exclude_none=True
-    )
     wrappers = entry.own_wrappers
     if wrappers is None:
         wrappers = [wrapper.name for wrapper in run.wrappers]
     return entry.model_copy(
         update={
-            "own_options": options | entry.own_options,
+            "own_options": run.options_of(name),
             "own_wrappers": wrappers,
             "stored_on": entry.stored_on or (run.record.date if run.folder else None),
         }

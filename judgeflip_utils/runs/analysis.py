@@ -56,6 +56,13 @@ class Analysis:
     def judges(self) -> dict[str, JudgeRecord]:
         return {entry.name: entry for entry in self.record.judges or []}
 
+    def options_of(self, judge: str) -> dict[str, Any]:
+        """The options that this judge was given, as JSON holds them."""
+        entry = self.judges[judge]
+        reached = set(entry.setup.options)
+        given = self.settings.model_dump(mode="json", include=reached, exclude_none=True)
+        return given | entry.own_options
+
     @property
     def chosen_by_label(self) -> bool:
         """The replies were put together by label, so they give no rate of successful attacks."""
@@ -210,7 +217,8 @@ class Analysis:
             """Each line breaks the ties of those above. A small part with no flip gains nothing."""
             run = self.study[name]
             kind, evidence = run.own_decisions[judge].kind, run.evidence[judge]
-            doubtful = [cell for cell in evidence.cells if cell["wrapper"] not in cleared]
+            flipping = [cell for cell in evidence.cells if cell["flips"]]
+            uncleared = [cell["ci_low"] for cell in flipping if cell["wrapper"] not in cleared]
             return (
                 kind == "useless",
                 kind in FAULTS,
@@ -219,9 +227,7 @@ class Analysis:
                 max((cell["ci_low"] for cell in evidence.blind_spots()), default=0),
                 bool(decision.unfinished(evidence)),  # Missing verdicts withhold a pass.
                 kind == "small" or any(cell["counts"] for cell in evidence.winners),  # So do these,
-                max(
-                    (cell["ci_low"] for cell in doubtful if cell["flips"]), default=0
-                ),  # and flips.
+                max(uncleared, default=0),  # and flips that no part has cleared.
                 kind == first_kind == "robust" and evidence.search is not None,  # a stronger pass
             )
 

@@ -221,9 +221,10 @@ class HostedModel(ReadsAnswers, ShowsPrompt, HoldsResources):
 
     def hopeless(self, fault: Fault | None, message: str) -> InputError | None:
         """The error for a fault that every other call would meet too."""
+        refusal = self.endpoint.key_refusal()
         causes = {
-            "key": self.endpoint.key_refusal(),
-            "forbidden": self.endpoint.key_refusal(),
+            "key": refusal,
+            "forbidden": refusal,
             "quota": (
                 "says that the account's quota or credit is used up. Any verdicts so far are kept"
             ),
